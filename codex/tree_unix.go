@@ -1,0 +1,92 @@
+//go:build linux || darwin
+
+package codex
+
+import (
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+)
+
+func startTree(cmd *exec.Cmd, watchdog []string, deadline time.Time) (tree, error) {
+	// In a session of its own, neither Ctrl-C nor a stop of our process group reaches it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if len(watchdog) > 0 {
+		return startWatched(cmd, watchdog, deadline)
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	t := &plainTree{cmd: cmd}
+	t.expireAt(deadline)
+	return t, nil
+}
+
+// plainTree holds a child's process group and the descendants that it has when it is stopped.
+type plainTree struct {
+	cmd  *exec.Cmd
+	fuse fuse
+
+	mu    sync.Mutex
+	noted []*os.Process // Handles, so that a reused id is not signalled where the system can tell.
+	ended bool
+}
+
+func (t *plainTree) note() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended {
+		return
+	}
+	for _, pid := range descendants(t.cmd.Process.Pid) {
+		if p, err := os.FindProcess(pid); err == nil {
+			t.noted = append(t.noted, p)
+		}
+	}
+}
+
+func (t *plainTree) term() { _ = t.cmd.Process.Signal(syscall.SIGTERM) }
+
+func (t *plainTree) kill() {
+	_ = t.cmd.Process.Signal(syscall.SIGSTOP) // So that it starts nothing after the note.
+	t.note()
+	_ = t.cmd.Process.Kill()
+}
+
+func (t *plainTree) expireAt(deadline time.Time) { t.fuse.set(deadline, t.kill) }
+
+func (t *plainTree) wait() ExitError {
+	exit := waitFor(t.cmd)
+	exit.Expired = t.fuse.end()
+	t.mu.Lock()
+	t.ended = true
+	t.mu.Unlock()
+	_ = syscall.Kill(-t.cmd.Process.Pid, syscall.SIGKILL)
+	for _, p := range t.noted {
+		_ = p.Kill()
+	}
+	giveUp := time.Now().Add(killTimeout)
+	for _, p := range t.noted {
+		for p.Signal(syscall.Signal(0)) == nil && parents()[p.Pid] != 0 && time.Now().Before(giveUp) {
+			time.Sleep(5 * time.Millisecond) // Only its parent could wait for it.
+		}
+		_ = p.Release()
+	}
+	return exit
+}
+
+// descendants lists the living processes below root, parents first.
+func descendants(root int) []int {
+	children := map[int][]int{}
+	for pid, parent := range parents() {
+		children[parent] = append(children[parent], pid)
+	}
+	found := []int{root}
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i]]...)
+		delete(children, found[i]) // The table is no snapshot, so it could hold a cycle.
+	}
+	return found[1:]
+}
