@@ -1,0 +1,58 @@
+package archive
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+var (
+	// ErrUnavailable marks a failure of NATS that may pass: make the same call again.
+	ErrUnavailable = errors.New("NATS did not complete the request")
+	// ErrFull means that the stream, the account or the server has no room.
+	ErrFull = errors.New("the archive is full")
+	// ErrLost means that stored data is missing or damaged.
+	ErrLost = errors.New("the archived history is lost")
+	// ErrDiverged means that the local file no longer begins with the archived history.
+	ErrDiverged = errors.New("the local history differs from the archived one")
+	// ErrNewer means that only a newer turnbridge can read the stored data.
+	ErrNewer = errors.New("stored by a newer turnbridge; upgrade this worker")
+)
+
+// JetStream's error codes.
+const (
+	codeAccountFull jetstream.ErrorCode = 10002
+	codeServerFull  jetstream.ErrorCode = 10023
+	codeTooLarge    jetstream.ErrorCode = 10054
+	codeStoreFailed jetstream.ErrorCode = 10077
+)
+
+// FromNATS sorts an error of a JetStream call: the result is [ErrFull],
+// [ErrUnavailable], or neither if the request itself can never succeed.
+func FromNATS(err error) error {
+	if err == nil || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, nats.ErrConnectionClosed) {
+		return err
+	}
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch code := api.ErrorCode; {
+		case code == codeTooLarge:
+			return err
+		case code == codeAccountFull, code == codeServerFull,
+			// This code also stands for a store that is closing.
+			code == codeStoreFailed && strings.Contains(api.Description, "maximum"):
+			return fmt.Errorf("%w: %w", ErrFull, err)
+		}
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// CheckVersion refuses stored data whose format is newer than [Version].
+func CheckVersion(what string, version int) error {
+	if version > Version {
+		return fmt.Errorf("%s has format %d: %w", what, version, ErrNewer)
+	}
+	return nil
+}

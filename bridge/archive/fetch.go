@@ -1,0 +1,126 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	pieceWait      = 10 * time.Second
+	piecesInFlight = 32
+)
+
+// spooled locates a piece's block in the spool file.
+type spooled struct {
+	prev   uint64
+	offset int64
+	size   int
+	err    error // counts only if the piece is in the chain
+}
+
+// download copies the session's pieces between the mark's first and last to
+// spool: which of them are in the chain is known only from its end.
+func (a *Archive) download(ctx context.Context, session string, mark Mark, spool io.Writer) (map[uint64]spooled, error) {
+	stream, err := a.stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Only the leader can tell a missing piece from one that a replica has yet to get.
+	subject := a.private.History(session)
+	last, err := stream.GetMsg(ctx, mark.Seq)
+	if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && last.Subject != subject) {
+		return nil, missing(mark.Seq)
+	}
+	if err != nil {
+		return nil, FromNATS(err)
+	}
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: mark.First,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 3 * pieceWait,
+	})
+	if err != nil {
+		return nil, FromNATS(err)
+	}
+	// If this fails, the consumer expires.
+	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }()
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(piecesInFlight))
+	if err != nil {
+		return nil, FromNATS(err)
+	}
+	defer messages.Stop()
+	defer context.AfterFunc(ctx, messages.Stop)()
+
+	pieces := map[uint64]spooled{}
+	for offset := int64(0); ; {
+		msg, err := messages.Next(jetstream.NextMaxWait(pieceWait))
+		if err != nil {
+			return nil, FromNATS(errors.Join(ctx.Err(), err))
+		}
+		meta, err := msg.Metadata()
+		if err != nil || meta.Sequence.Consumer != uint64(len(pieces))+1 {
+			return nil, fmt.Errorf("%w: a piece was dropped on its way", ErrUnavailable)
+		}
+		prev, block, err := splitPiece(msg.Data())
+		pieces[meta.Sequence.Stream] = spooled{prev: prev, offset: offset, size: len(block), err: err}
+		if _, err := spool.Write(block); err != nil {
+			return nil, err
+		}
+		offset += int64(len(block))
+		if meta.Sequence.Stream >= mark.Seq {
+			return pieces, nil
+		}
+	}
+}
+
+// assemble writes the history that ends at mark to out.
+func assemble(mark Mark, pieces map[uint64]spooled, spool *os.File, out io.Writer) error {
+	var chain []spooled
+	for seq := mark.Seq; seq != 0; seq = pieces[seq].prev {
+		piece, ok := pieces[seq]
+		switch {
+		case piece.err != nil:
+			return piece.err
+		case !ok || piece.prev >= seq:
+			return missing(seq)
+		}
+		chain = append(chain, piece)
+	}
+	damaged := fmt.Errorf("%w: its checksum is wrong", ErrLost)
+	var (
+		block, text []byte
+		sum         uint32
+		size        int64
+	)
+	for _, piece := range slices.Backward(chain) {
+		block = slices.Grow(block[:0], piece.size)[:piece.size]
+		if _, err := spool.ReadAt(block, piece.offset); err != nil {
+			return err
+		}
+		n, err := s2.DecodedLen(block)
+		if err != nil || n > pieceSize {
+			return damaged
+		}
+		if text, err = s2.Decode(text[:cap(text)], block); err != nil {
+			return damaged
+		}
+		if _, err := out.Write(text); err != nil {
+			return err
+		}
+		sum, size = crc32.Update(sum, crc32.IEEETable, text), size+int64(n)
+	}
+	if sum != mark.Sum || size != mark.Size {
+		return damaged
+	}
+	return nil
+}
+
+func missing(seq uint64) error { return fmt.Errorf("%w: piece %d is missing", ErrLost, seq) }
