@@ -1,0 +1,124 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
+)
+
+// A batch has at most this much on its way at once.
+const (
+	windowJobs  = 256
+	windowBytes = 4 << 20
+)
+
+// Submission is one job of a batch.
+type Submission struct {
+	Session string
+	Job     schema.Job
+}
+
+// BatchError names the job at which a batch stopped.
+type BatchError struct {
+	Index int // from 0
+	Err   error
+}
+
+func (e *BatchError) Error() string {
+	return fmt.Sprintf("job %d of the batch: %v", e.Index+1, e.Err)
+}
+
+func (e *BatchError) Unwrap() error { return e.Err }
+
+// SubmitBatch stores jobs in order, without waiting for each receipt in turn.
+// If any job is invalid, none is sent. Progress, unless nil, is told how many
+// are stored so far.
+//
+// There is one Ref for each job, also on error, which is a [*BatchError]. Those
+// whose Seq is 0 have no receipt. Some jobs after the one that failed were
+// already on their way, and may have one.
+func (c *Client) SubmitBatch(ctx context.Context, jobs []Submission, progress func(stored int)) ([]Ref, error) {
+	refs := make([]Ref, len(jobs))
+	all := make([]prepared, len(jobs))
+	for i, job := range jobs {
+		var err error
+		if all[i], err = c.prepare(ctx, job.Session, job.Job); err != nil {
+			return refs, &BatchError{i, err}
+		}
+	}
+	// The first goes alone: whatever refuses every job is then met only once.
+	for start, end := 0, 1; start < len(all); start, end = end, windowEnd(all, end) {
+		if end-start > 1 {
+			c.pipeline(ctx, all[start:end], refs[start:end])
+		}
+		last := map[string]int{}
+		for i := start; i < end; i++ {
+			var err error
+			if refs[i].Seq == 0 {
+				refs[i], err = c.submit(ctx, all[i])
+			}
+			if err != nil {
+				return refs, &BatchError{i, err}
+			}
+			if before, ok := last[refs[i].Session]; ok && refs[before].Seq > refs[i].Seq {
+				return refs, &BatchError{before, ErrReordered}
+			}
+			last[refs[i].Session] = i
+		}
+		if progress != nil {
+			progress(end)
+		}
+	}
+	return refs, nil
+}
+
+func windowEnd(all []prepared, start int) int {
+	end := start
+	for size := 0; end < len(all) && end-start < windowJobs && size < windowBytes; end++ {
+		size += len(all[end].msg.Data)
+	}
+	return end
+}
+
+// pipeline sends each job once, and fills in the refs of those that got a
+// receipt. The rest are left to be sent singly, which also finds out why.
+func (c *Client) pipeline(ctx context.Context, window []prepared, refs []Ref) {
+	inbox := c.nc.NewInbox() + "."
+	replies := make(chan *nats.Msg, len(window))
+	sub, err := c.nc.ChanSubscribe(inbox+"*", replies)
+	if err != nil {
+		return
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	sent, connection := 0, c.nc.Stats().Reconnects
+	for i, p := range window {
+		msg := nats.Msg{Subject: p.msg.Subject, Header: p.msg.Header, Data: p.msg.Data, Reply: inbox + strconv.Itoa(i)}
+		// A job sent on a new connection could overtake one lost with the old.
+		if ctx.Err() != nil || !c.nc.IsConnected() || c.nc.Stats().Reconnects != connection || c.nc.PublishMsg(&msg) != nil {
+			break
+		}
+		sent++
+	}
+	quiet := time.NewTimer(c.limits.attempt)
+	defer quiet.Stop()
+	for range sent {
+		select {
+		case reply := <-replies:
+			i, _ := strconv.Atoi(subjects.Last(reply.Subject))
+			if seq, err := parseReceipt(reply.Data); err == nil && i >= 0 && i < len(refs) {
+				refs[i] = window[i].stored(seq)
+			}
+			quiet.Reset(c.limits.attempt)
+		case <-quiet.C:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
