@@ -1,0 +1,253 @@
+package workspace
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
+)
+
+const (
+	formatKey = "turnbridge.format" // in a patch's metadata
+	saveTries = 3                   // A command left running may change a file while it is read.
+)
+
+// Save archives all that a checkout differs from its commit by, as one patch,
+// and returns the state to record. With nothing changed since the last save, or
+// with an error, that is the state it was given.
+func (m *Manager) Save(ctx context.Context, session string, state State) (State, error) {
+	if state.Repo == "" {
+		return state, nil
+	}
+	next, err := m.save(ctx, session, state)
+	if err != nil {
+		return state, explain(ctx, schema.CodeArchiveFailed, "the checkout's changes could not be saved", err)
+	}
+	return next, nil
+}
+
+func (m *Manager) save(ctx context.Context, session string, state State) (State, error) {
+	if err := checkVersion(state); err != nil {
+		return state, err
+	}
+	c, err := m.open(ctx, session)
+	if err != nil {
+		return state, err
+	}
+	defer c.unlock()
+	if !c.has(state) {
+		return state, errors.New("the checkout was removed or replaced")
+	}
+	ctx, cancel := withLimit(ctx, gitTimeout)
+	defer cancel()
+	defer os.RemoveAll(c.scratch())
+	next := state
+	var patch string
+	for range saveTries {
+		if next.Sum, patch, err = c.diff(ctx, state.Sum); err == nil || errors.Is(err, errTooMuch) {
+			break
+		}
+	}
+	if err != nil || next.Sum == state.Sum {
+		return state, err
+	}
+	next.Rev = rand.Text()
+	if next.Patch, err = m.upload(ctx, session, patch, next.Rev); err != nil {
+		return state, err
+	}
+	// Which of the two the record will hold is not known here.
+	return next, c.keep(revsFile, []string{state.Rev, next.Rev})
+}
+
+func (c *checkout) scratch() string { return filepath.Join(c.tracking, "scratch") }
+
+// stage returns a git whose index, at first the commit's, and new objects are thrown away afterwards.
+func (c *checkout) stage() (git, error) {
+	index, objects := filepath.Join(c.scratch(), "index"), filepath.Join(c.scratch(), "objects")
+	return c.git.with("GIT_INDEX_FILE="+index, "GIT_OBJECT_DIRECTORY="+objects), errors.Join(
+		os.RemoveAll(c.scratch()),
+		writeFiles(objects, map[string]string{"info/alternates": "../../objects\n"}),
+		c.copyIndex(index),
+	)
+}
+
+// diff returns the sum of the changes and, unless there are none or the sum is known, their patch's file.
+func (c *checkout) diff(ctx context.Context, known string) (sum, patch string, err error) {
+	root, err := os.OpenRoot(c.tree)
+	if err != nil {
+		return "", "", err
+	}
+	defer root.Close()
+	changes, err := c.changes(ctx, root)
+	if err != nil || len(changes) == 0 {
+		return "", "", err
+	}
+	var entries strings.Builder
+	for _, file := range changes {
+		fmt.Fprintf(&entries, "%s %s\t%s\x00", file.Mode, file.Blob, file.Path)
+	}
+	if sum = digest(entries.String()); sum == known {
+		return sum, "", nil
+	}
+	g, err := c.stage()
+	if err != nil {
+		return "", "", err
+	}
+	blobs, errBlobs := os.Create(filepath.Join(c.scratch(), "blobs"))
+	defer blobs.Close()
+	out, errOut := os.Create(filepath.Join(c.scratch(), "patch"))
+	defer out.Close()
+	if err = cmp.Or(errBlobs, errOut); err == nil {
+		err = writeBlobs(blobs, root, changes)
+	}
+	if err == nil {
+		err = withoutCompression(g).pipe(ctx, blobs, nil, "fast-import", "--quiet", "--depth=0")
+	}
+	if err == nil {
+		err = g.pipe(ctx, strings.NewReader(entries.String()), nil, "update-index", "-z", "--index-info")
+	}
+	if err == nil {
+		err = g.pipe(ctx, nil, out, "diff-index", "--cached", "--patch", "--binary", "--full-index", "--no-renames", "--no-ext-diff", "--no-textconv", "HEAD", "--")
+	}
+	return sum, out.Name(), err
+}
+
+func withoutCompression(g git) git {
+	g.env = withConfig(slices.Clip(g.env), "pack.compression", "0", "fastimport.unpackLimit", "0")
+	return g
+}
+
+// writeBlobs leaves the files' contents in to, ready for git fast-import to read.
+func writeBlobs(to *os.File, root *os.Root, changes []change) error {
+	w := bufio.NewWriter(to)
+	for _, file := range changes {
+		if file.Mode == modeNone {
+			continue
+		}
+		fmt.Fprintf(w, "blob\ndata %d\n", file.Size)
+		if err := file.copyTo(w, root); err != nil {
+			return err
+		}
+		fmt.Fprintln(w)
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	_, err := to.Seek(0, io.SeekStart)
+	return err
+}
+
+// apply gives each path in the patch the content that it had when it was saved,
+// whatever the setup command has done to it.
+func (c *checkout) apply(ctx context.Context, patch string, base baseline) error {
+	ctx, cancel := withLimit(ctx, gitTimeout)
+	defer cancel()
+	defer os.RemoveAll(c.scratch())
+	g, err := c.stage()
+	if err != nil {
+		return err
+	}
+	if err := g.run(ctx, "apply", "--cached", "--whitespace=nowarn", patch); err != nil {
+		return err
+	}
+	changed, err := g.fields(ctx, "diff-index", "--cached", "--name-status", "-z", "--no-renames", "HEAD", "--")
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(c.tree)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var written strings.Builder
+	for entry := range slices.Chunk(changed, 2) {
+		name := entry[1]
+		base.release(name)
+		if entry[0] != "D" {
+			written.WriteString(name + "\x00")
+			continue
+		}
+		for name != "." && root.Remove(name) == nil { // and the directories that this empties
+			name = path.Dir(name)
+		}
+	}
+	return g.pipe(ctx, strings.NewReader(written.String()), nil, "checkout-index", "--force", "-z", "--stdin")
+}
+
+// upload returns the dataref of the patch, or none if it is empty.
+func (m *Manager) upload(ctx context.Context, session, patch, name string) (string, error) {
+	if patch == "" {
+		return "", nil
+	}
+	file, err := os.Open(patch)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || info.Size() == 0 {
+		return "", err
+	}
+	meta := jetstream.ObjectMeta{Name: name, Description: session, Metadata: map[string]string{formatKey: strconv.Itoa(archive.Version)}}
+	if _, err := m.files.Put(ctx, meta, file); err != nil {
+		return "", archive.FromNATS(err)
+	}
+	return subjects.Dataref(m.prefix.FilesBucket(), name), nil
+}
+
+func (m *Manager) download(ctx context.Context, dataref, to string) error {
+	if dataref == "" {
+		return nil
+	}
+	_, name, err := m.prefix.ParseDataref(dataref)
+	if err != nil {
+		return err
+	}
+	info, err := m.files.GetInfo(ctx, name)
+	if err == nil {
+		version, _ := strconv.Atoi(info.Metadata[formatKey])
+		if err := archive.CheckVersion("the session's patch", version); err != nil {
+			return err
+		}
+		limited, cancel := withLimit(ctx, gitTimeout)
+		defer cancel()
+		err = m.files.GetFile(limited, name, to)
+	}
+	if _, local := errors.AsType[*fs.PathError](err); local {
+		return err
+	}
+	if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrDigestMismatch) {
+		return schema.Errorf(schema.CodeWorkspaceUnavailable, "repo: the session's saved changes are missing or damaged; reset starts afresh")
+	}
+	return archive.FromNATS(err)
+}
+
+// Drop deletes old's patch unless current has the same. Call it once the record holds current.
+func (m *Manager) Drop(ctx context.Context, old, current State) error {
+	if err := checkVersion(old); err != nil || old.Patch == "" || old.Patch == current.Patch {
+		return err
+	}
+	_, name, err := m.prefix.ParseDataref(old.Patch)
+	if err != nil {
+		return err
+	}
+	if err := m.files.Delete(ctx, name); !errors.Is(err, jetstream.ErrObjectNotFound) {
+		return archive.FromNATS(err)
+	}
+	return nil
+}
