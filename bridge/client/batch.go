@@ -54,28 +54,41 @@ func (c *Client) SubmitBatch(ctx context.Context, jobs []Submission, progress fu
 	}
 	// The first goes alone: whatever refuses every job is then met only once.
 	for start, end := 0, 1; start < len(all); start, end = end, windowEnd(all, end) {
-		if end-start > 1 {
-			c.pipeline(ctx, all[start:end], refs[start:end])
-		}
-		last := map[string]int{}
-		for i := start; i < end; i++ {
-			var err error
-			if refs[i].Seq == 0 {
-				refs[i], err = c.submit(ctx, all[i])
-			}
-			if err != nil {
-				return refs, &BatchError{i, err}
-			}
-			if before, ok := last[refs[i].Session]; ok && refs[before].Seq > refs[i].Seq {
-				return refs, &BatchError{before, ErrReordered}
-			}
-			last[refs[i].Session] = i
+		if i, err := c.submitWindow(ctx, all[start:end], refs[start:end]); err != nil {
+			return refs, &BatchError{start + i, err}
 		}
 		if progress != nil {
 			progress(end)
 		}
 	}
 	return refs, nil
+}
+
+// submitWindow fills in refs, or returns the index of the job that failed.
+func (c *Client) submitWindow(ctx context.Context, window []prepared, refs []Ref) (int, error) {
+	// Every resend must fall within the duplicate window of the first sending.
+	ctx, cancel := context.WithTimeout(ctx, c.limits.retry)
+	defer cancel()
+	for i := range window {
+		window[i].ref.sent = time.Now()
+	}
+	if len(window) > 1 {
+		c.pipeline(ctx, window, refs)
+	}
+	last := map[string]int{}
+	for i, p := range window {
+		if refs[i].Seq == 0 {
+			var err error
+			if refs[i], err = c.submit(ctx, p); err != nil {
+				return i, err
+			}
+		}
+		if before, ok := last[p.ref.Session]; ok && refs[before].Seq > refs[i].Seq {
+			return before, ErrReordered
+		}
+		last[p.ref.Session] = i
+	}
+	return 0, nil
 }
 
 func windowEnd(all []prepared, start int) int {

@@ -176,6 +176,10 @@ func (c *Client) store(ctx context.Context, msg *nats.Msg) (seq uint64, err erro
 	defer cancel()
 	unheard := true // every attempt has met no responder
 	err = persist(ctx, func() error {
+		// A resend left in the reconnect buffer could outlast the duplicate window.
+		if c.nc.IsReconnecting() {
+			return nats.ErrConnectionReconnecting
+		}
 		reply, err := c.request(ctx, msg)
 		unheard = unheard && (errors.Is(err, nats.ErrNoResponders) || ctx.Err() != nil)
 		if err == nil {
