@@ -280,7 +280,9 @@ func (c *Client) keepAlive(p pinger) {
 		pong := make(chan struct{})
 		go func() {
 			defer close(pong)
-			_ = p.Ping(context.Background()) // It fails only with the transport, which the reader reports.
+			if err := p.Ping(context.Background()); err != nil { // Closing the transport releases it.
+				c.stop(err)
+			}
 		}()
 		limit := c.newTimeout(c.opts.PingInterval)
 		if errors.Is(limit.wait(c.life, pong), ErrTimeout) {

@@ -78,7 +78,7 @@ func (sc *shapeCache) learn(line []byte) *shape {
 	if !json.Valid(line) || decode(line, &m) != nil || m.hasID() {
 		return nil
 	}
-	ev, ok := decodeEvent(m.Method, m.Params)
+	ev, ok := m.Params.event(m.Method)
 	if !ok || !ev.Kind.IsDelta() || ev.Text != probe {
 		return nil
 	}

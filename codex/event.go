@@ -127,10 +127,9 @@ type notification struct {
 	Settings     *Settings       `json:"threadSettings"`
 }
 
-// decodeEvent reports false for a notification that is unknown, or lacks what its kind promises.
-func decodeEvent(method string, params []byte) (Event, bool) {
-	var n notification
-	if decode(params, &n) != nil || n.ThreadID == "" {
+// event reports false for a notification that is unknown, or lacks what its kind promises.
+func (n *notification) event(method string) (Event, bool) {
+	if n.ThreadID == "" {
 		return Event{}, false
 	}
 	ev := Event{Kind: EventKind(method), ThreadID: n.ThreadID, TurnID: n.TurnID, ItemID: n.ItemID}

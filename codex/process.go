@@ -36,6 +36,9 @@ type tree interface {
 	term()
 	kill()
 	expireAt(time.Time)
+	// killMarked kills the processes that have this NAME=value in their
+	// environment, with their descendants, and reports whether there were any.
+	killMarked(variable string) bool
 	// wait returns when the process has ended, and what it left behind has been killed.
 	wait() ExitError
 }

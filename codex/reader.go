@@ -3,7 +3,6 @@ package codex
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +15,7 @@ const readBuffer = 256 << 10
 type incoming struct {
 	ID     json.RawMessage `json:"id"`
 	Method string          `json:"method"`
-	Params json.RawMessage `json:"params"`
+	Params notification    `json:"params"`
 	Result json.RawMessage `json:"result"`
 	Error  *RPCError       `json:"error"`
 }
@@ -123,9 +122,9 @@ func (r *reader) message(line []byte) {
 	case m.Method == "":
 		r.c.settle(m.ID, m.Result, nil)
 	case m.hasID():
-		r.request(&m)
+		r.request(&m, line)
 	default:
-		ev, ok := decodeEvent(m.Method, m.Params)
+		ev, ok := m.Params.event(m.Method)
 		if ok && ev.Kind.IsDelta() {
 			text := []byte(ev.Text)
 			ev.Text = ""
@@ -136,14 +135,14 @@ func (r *reader) message(line []byte) {
 	}
 }
 
-func (r *reader) request(m *incoming) {
-	req, refusal := decodeRequest(r.c, m)
+func (r *reader) request(m *incoming, line []byte) {
+	req, refusal := decodeRequest(r.c, m, line)
 	if refusal != nil {
 		r.refuse(m, refusal)
 		return
 	}
 	ev := Event{Kind: Requested, ThreadID: req.ThreadID, TurnID: req.TurnID, ItemID: req.ItemID, Request: req, RequestID: req.ID}
-	if !r.deliver(&ev, nil, len(m.Params)) {
+	if !r.deliver(&ev, nil, len(line)) {
 		req.abandon()
 	}
 }
@@ -169,12 +168,11 @@ func (r *reader) oversize(short []byte, size int) {
 		r.c.settle(m.ID, nil, fmt.Errorf("%w: %s", ErrOversize, why))
 		return
 	}
-	ev, ok := decodeEvent(m.Method, m.Params)
+	ev, ok := m.Params.event(m.Method)
 	if m.hasID() {
 		r.refuse(&m, &RPCError{Code: codeInvalidParams, Message: "request is too long: " + why})
-		var ids requestIDs
-		ok = decode(m.Params, &ids) == nil
-		ev = Event{ThreadID: cmp.Or(ids.ThreadID, ids.ConversationID), TurnID: ids.TurnID, ItemID: cmp.Or(ids.ItemID, ids.CallID)}
+		ev, err = requestEvent(short)
+		ok = err == nil
 	}
 	if ok {
 		ev.Kind, ev.Method = Oversize, m.Method

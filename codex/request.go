@@ -139,23 +139,36 @@ type oldApproval struct {
 }
 
 // decodeRequest is strict, unlike decode: what cannot be shown whole must not be allowed.
-func decodeRequest(c *Client, m *incoming) (*Request, *RPCError) {
+func decodeRequest(c *Client, m *incoming, line []byte) (*Request, *RPCError) {
 	kind, ok := requestKinds[m.Method]
 	if !ok {
 		return nil, &RPCError{Code: codeMethodNotFound, Message: "this client does not handle the method"}
 	}
 	r := &Request{ID: string(m.ID), Method: m.Method, Kind: kind, c: c}
-	var ids requestIDs
-	if cmp.Or(json.Unmarshal(m.Params, &ids), r.decodeDetails(m.Params)) != nil {
+	ids, err := requestEvent(line)
+	if cmp.Or(err, r.decodeDetails(line)) != nil {
 		return nil, &RPCError{Code: codeInvalidParams, Message: "this client cannot read the params"}
 	}
-	r.ThreadID, r.TurnID, r.ItemID = cmp.Or(ids.ThreadID, ids.ConversationID), ids.TurnID, cmp.Or(ids.ItemID, ids.CallID)
+	r.ThreadID, r.TurnID, r.ItemID = ids.ThreadID, ids.TurnID, ids.ItemID
 	return r, nil
 }
 
-func (r *Request) decodeDetails(params []byte) error {
+// requestEvent returns an event with only the ids that a request's line gives.
+func requestEvent(line []byte) (Event, error) {
+	var ids requestIDs
+	err := decodeParams(line, &ids)
+	return Event{ThreadID: cmp.Or(ids.ThreadID, ids.ConversationID), TurnID: ids.TurnID, ItemID: cmp.Or(ids.ItemID, ids.CallID)}, err
+}
+
+func decodeParams[T any](line []byte, params *T) error {
+	return json.Unmarshal(line, &struct {
+		Params *T `json:"params"`
+	}{params})
+}
+
+func (r *Request) decodeDetails(line []byte) error {
 	if r.Method != methodOldCommand && r.Method != methodOldPatch {
-		err := json.Unmarshal(params, &r.RequestDetails)
+		err := decodeParams(line, &r.RequestDetails)
 		for _, raw := range []*json.RawMessage{&r.AdditionalPermissions, &r.Permissions, &r.RequestedSchema, &r.Meta} {
 			if string(*raw) == "null" {
 				*raw = nil
@@ -168,7 +181,7 @@ func (r *Request) decodeDetails(params []byte) error {
 		return err
 	}
 	var old oldApproval
-	if err := json.Unmarshal(params, &old); err != nil {
+	if err := decodeParams(line, &old); err != nil {
 		return err
 	}
 	for i, word := range old.Command {

@@ -7,10 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// parents maps each living process to its parent.
-func parents() map[int]int {
+const adoptsOrphans = false
+
+func parents() processTable {
 	const zombie = 5
-	table := map[int]int{}
+	table := processTable{}
 	all, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
 	for i := range all {
 		if p := &all[i]; p.Proc.P_stat != zombie {
@@ -18,6 +19,12 @@ func parents() map[int]int {
 		}
 	}
 	return table
+}
+
+// environment returns the arguments and variables that a process began with, each between two zero bytes.
+func environment(pid int) []byte {
+	all, _ := unix.SysctlRaw("kern.procargs2", pid)
+	return all
 }
 
 // adoptOrphans cannot be done here: a descendant whose parent has ended is found only by its process group.

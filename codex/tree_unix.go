@@ -3,8 +3,11 @@
 package codex
 
 import (
+	"bytes"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -40,7 +43,7 @@ func (t *plainTree) note() {
 	if t.ended {
 		return
 	}
-	for _, pid := range descendants(t.cmd.Process.Pid) {
+	for _, pid := range parents().below(t.cmd.Process.Pid) {
 		if p, err := os.FindProcess(pid); err == nil {
 			t.noted = append(t.noted, p)
 		}
@@ -77,10 +80,31 @@ func (t *plainTree) wait() ExitError {
 	return exit
 }
 
-// descendants lists the living processes below root, parents first.
-func descendants(root int) []int {
+// killMarked must look at every process, since orphans leave this tree.
+func (t *plainTree) killMarked(variable string) bool {
+	table := parents()
+	return killMarked(table, slices.Collect(maps.Keys(table)), variable)
+}
+
+func killMarked(table processTable, among []int, variable string) (found bool) {
+	mark := []byte("\x00" + variable + "\x00")
+	for _, pid := range among {
+		if pid != os.Getpid() && bytes.Contains(environment(pid), mark) {
+			for _, victim := range append(table.below(pid), pid) {
+				found = syscall.Kill(victim, syscall.SIGKILL) == nil || found
+			}
+		}
+	}
+	return found
+}
+
+// processTable maps each living process to its parent.
+type processTable map[int]int
+
+// below lists the descendants of root, parents first.
+func (table processTable) below(root int) []int {
 	children := map[int][]int{}
-	for pid, parent := range parents() {
+	for pid, parent := range table {
 		children[parent] = append(children[parent], pid)
 	}
 	found := []int{root}

@@ -56,6 +56,8 @@ func startTree(cmd *exec.Cmd, _ []string, deadline time.Time) (tree, error) {
 
 func (t *jobTree) note() {}
 
+func (t *jobTree) killMarked(string) bool { return false }
+
 func (t *jobTree) term() { t.kill() }
 
 func (t *jobTree) kill() {

@@ -90,29 +90,41 @@ func (c *Client) CleanTerminals(ctx context.Context, threadID string) error {
 
 var errStillBusy = fmt.Errorf("%w: the thread has not stopped", ErrTimeout)
 
-// Halt stops whichever turn is active in a thread and kills the thread's
-// commands, and returns once Codex shows neither. A thread that is not loaded
-// counts as halted. Sub-agents are threads of their own: halt each of [Subscription.Agents].
+// Halt stops whichever turn is active in a thread, kills the thread's commands,
+// and returns once there is neither. A thread that is not loaded has no turn.
+// Sub-agents are threads of their own: halt each of [Subscription.Agents].
+//
+// Codex can lose track of a sandboxed command that is interrupted as it starts,
+// and never sees one that has detached itself. On a spawned server, except on
+// Windows, Halt finds both by the thread's id in their environment.
 func (c *Client) Halt(ctx context.Context, threadID string) error {
-	err := c.retry(ctx, errStillBusy, func(*timeout) error {
-		if err := c.Interrupt(ctx, threadID, ""); err != nil && !errors.Is(err, ErrNoActiveTurn) {
+	return c.retry(ctx, errStillBusy, func(*timeout) error {
+		busy, err := c.askToHalt(ctx, threadID)
+		if c.proc != nil && c.life.Err() == nil && c.proc.killMarked("CODEX_THREAD_ID="+threadID) {
+			busy = true
+		}
+		if err != nil && !errors.Is(err, ErrThreadNotFound) {
 			return err
 		}
-		thread, err := c.ReadThread(ctx, threadID)
-		if err != nil {
-			return err
-		}
-		if err := c.CleanTerminals(ctx, threadID); err != nil {
-			return err
-		}
-		running, err := c.ListTerminals(ctx, threadID)
-		if err == nil && (len(running) > 0 || thread.Status.Type == ThreadActive) {
+		if busy {
 			return errStillBusy
 		}
-		return err
-	})
-	if errors.Is(err, ErrThreadNotFound) {
 		return nil
+	})
+}
+
+func (c *Client) askToHalt(ctx context.Context, threadID string) (busy bool, err error) {
+	if err := c.Interrupt(ctx, threadID, ""); err != nil && !errors.Is(err, ErrNoActiveTurn) {
+		return false, err
 	}
-	return err
+	// The status is read first: once no turn is active, no command can begin after the cleaning.
+	thread, err := c.ReadThread(ctx, threadID)
+	if err != nil {
+		return false, err
+	}
+	if err := c.CleanTerminals(ctx, threadID); err != nil {
+		return false, err
+	}
+	running, err := c.ListTerminals(ctx, threadID)
+	return len(running) > 0 || thread.Status.Type == ThreadActive, err
 }

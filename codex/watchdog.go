@@ -71,6 +71,14 @@ func (t *watchedTree) order(order int64) {
 
 func (t *watchedTree) note() {}
 
+func (t *watchedTree) killMarked(variable string) bool {
+	if !adoptsOrphans {
+		return t.watchdog.killMarked(variable)
+	}
+	table := parents()
+	return killMarked(table, table.below(t.watchdog.cmd.Process.Pid), variable)
+}
+
 func (t *watchedTree) term() { t.order(orderTerm) }
 
 func (t *watchedTree) expireAt(deadline time.Time) {
@@ -151,7 +159,7 @@ func watch(args []string) (exit ExitError, err error) {
 
 	expired := obey(pid, orders, signals, exited)
 	for giveUp := time.Now().Add(killTimeout); ; {
-		for _, victim := range append(descendants(os.Getpid()), -pid) {
+		for _, victim := range append(parents().below(os.Getpid()), -pid) {
 			_ = syscall.Kill(victim, syscall.SIGKILL)
 		}
 		if closedWithin(childless, 10*time.Millisecond) {
