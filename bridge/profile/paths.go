@@ -1,0 +1,58 @@
+package profile
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const patternFault = "cannot be hidden from commands, because Codex reads a path with * ? [ or ] as a pattern"
+
+func isPattern(path string) bool { return strings.ContainsAny(path, "*?[]") }
+
+// realPath makes path absolute and resolves the links in as much of it as exists.
+func realPath(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(realPath(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// below reports whether path is strictly inside dir. Both are clean and absolute.
+func below(dir, path string) bool {
+	return dir != "" && len(path) > len(dir) && strings.HasPrefix(path, dir) &&
+		(os.IsPathSeparator(path[len(dir)]) || os.IsPathSeparator(dir[len(dir)-1]))
+}
+
+// inside reports whether path is dir or below it.
+func inside(dir, path string) bool { return path == dir || below(dir, path) }
+
+func insideAny(dirs []string, path string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return inside(dir, path) })
+}
+
+// nearest returns the deepest of dirs that path is inside, or "".
+func nearest(dirs []string, path string) (found string) {
+	for _, dir := range dirs {
+		if len(dir) > len(found) && inside(dir, path) {
+			found = dir
+		}
+	}
+	return found
+}
+
+// lineage returns path and the directories above it, nearest first.
+func lineage(path string) []string {
+	dirs := []string{path}
+	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
+		dirs = append(dirs, parent)
+	}
+	return dirs
+}
