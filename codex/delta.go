@@ -17,8 +17,8 @@ import (
 
 const (
 	maxShapes    = 4096
-	maxShapeSide = 512 // The most bytes on either side of the text.
-	textKey      = `"delta":"`
+	maxShapeSide = 512      // The most bytes on either side of the text.
+	textKey      = `lta":"` // The end of "delta":", from a letter that is rare in ids and so quick to find.
 	stampKey     = `"emittedAtMs":`
 )
 

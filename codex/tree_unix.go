@@ -55,7 +55,16 @@ func (t *plainTree) term() { _ = t.cmd.Process.Signal(syscall.SIGTERM) }
 func (t *plainTree) kill() {
 	_ = t.cmd.Process.Signal(syscall.SIGSTOP) // So that it starts nothing after the note.
 	t.note()
+	t.killNoted()
 	_ = t.cmd.Process.Kill()
+}
+
+func (t *plainTree) killNoted() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.noted {
+		_ = p.Kill()
+	}
 }
 
 func (t *plainTree) expireAt(deadline time.Time) { t.fuse.set(deadline, t.kill) }
@@ -63,15 +72,16 @@ func (t *plainTree) expireAt(deadline time.Time) { t.fuse.set(deadline, t.kill) 
 func (t *plainTree) wait() ExitError {
 	exit := waitFor(t.cmd)
 	exit.Expired = t.fuse.end()
-	t.mu.Lock()
-	t.ended = true
-	t.mu.Unlock()
 	_ = syscall.Kill(-t.cmd.Process.Pid, syscall.SIGKILL)
-	for _, p := range t.noted {
+	t.mu.Lock()
+	noted := t.noted
+	t.noted, t.ended = nil, true
+	t.mu.Unlock()
+	for _, p := range noted {
 		_ = p.Kill()
 	}
 	giveUp := time.Now().Add(killTimeout)
-	for _, p := range t.noted {
+	for _, p := range noted {
 		for p.Signal(syscall.Signal(0)) == nil && parents()[p.Pid] != 0 && time.Now().Before(giveUp) {
 			time.Sleep(5 * time.Millisecond) // Only its parent could wait for it.
 		}
