@@ -8,25 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/turnbridge/turnbridge/bridge/archive"
 	"github.com/turnbridge/turnbridge/schema"
-	"github.com/turnbridge/turnbridge/subjects"
 )
 
-const (
-	formatKey = "turnbridge.format" // in a patch's metadata
-	saveTries = 3                   // A command left running may change a file while it is read.
-)
+// A command left running may change a file while it is read.
+const saveTries = 3
 
 // Save archives all that a checkout differs from its commit by, as one patch,
 // and returns the state to record. With nothing changed since the last save, or
@@ -188,66 +180,4 @@ func (c *checkout) apply(ctx context.Context, patch string, base baseline) error
 		}
 	}
 	return g.pipe(ctx, strings.NewReader(written.String()), nil, "checkout-index", "--force", "-z", "--stdin")
-}
-
-// upload returns the dataref of the patch, or none if it is empty.
-func (m *Manager) upload(ctx context.Context, session, patch, name string) (string, error) {
-	if patch == "" {
-		return "", nil
-	}
-	file, err := os.Open(patch)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || info.Size() == 0 {
-		return "", err
-	}
-	meta := jetstream.ObjectMeta{Name: name, Description: session, Metadata: map[string]string{formatKey: strconv.Itoa(archive.Version)}}
-	if _, err := m.files.Put(ctx, meta, file); err != nil {
-		return "", archive.FromNATS(err)
-	}
-	return subjects.Dataref(m.prefix.FilesBucket(), name), nil
-}
-
-func (m *Manager) download(ctx context.Context, dataref, to string) error {
-	if dataref == "" {
-		return nil
-	}
-	_, name, err := m.prefix.ParseDataref(dataref)
-	if err != nil {
-		return err
-	}
-	info, err := m.files.GetInfo(ctx, name)
-	if err == nil {
-		version, _ := strconv.Atoi(info.Metadata[formatKey])
-		if err := archive.CheckVersion("the session's patch", version); err != nil {
-			return err
-		}
-		limited, cancel := withLimit(ctx, gitTimeout)
-		defer cancel()
-		err = m.files.GetFile(limited, name, to)
-	}
-	if _, local := errors.AsType[*fs.PathError](err); local {
-		return err
-	}
-	if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrDigestMismatch) {
-		return schema.Errorf(schema.CodeWorkspaceUnavailable, "repo: the session's saved changes are missing or damaged; reset starts afresh")
-	}
-	return archive.FromNATS(err)
-}
-
-// Drop deletes old's patch unless current has the same. Call it once the record holds current.
-func (m *Manager) Drop(ctx context.Context, old, current State) error {
-	if err := checkVersion(old); err != nil || old.Patch == "" || old.Patch == current.Patch {
-		return err
-	}
-	_, name, err := m.prefix.ParseDataref(old.Patch)
-	if err != nil {
-		return err
-	}
-	if err := m.files.Delete(ctx, name); !errors.Is(err, jetstream.ErrObjectNotFound) {
-		return archive.FromNATS(err)
-	}
-	return nil
 }

@@ -67,14 +67,14 @@ type Manager struct {
 	repos          map[string]remote
 	setupCommand   string
 	run            func(context.Context, codex.Program) error
-	files          jetstream.ObjectStore
+	js             jetstream.JetStream
 	prefix         subjects.Prefix
 	disk           atomic.Pointer[knownDisk]
 }
 
-// New checks the configuration. Patches go to files, the fleet's files bucket.
-func New(cfg Config, files jetstream.ObjectStore, prefix subjects.Prefix) (*Manager, error) {
-	m := &Manager{setupCommand: cfg.SetupCommand, run: cfg.Run, files: files, prefix: prefix}
+// New checks the configuration. Patches go to the fleet's files bucket, which must exist.
+func New(cfg Config, js jetstream.JetStream, prefix subjects.Prefix) (*Manager, error) {
+	m := &Manager{setupCommand: cfg.SetupCommand, run: cfg.Run, js: js, prefix: prefix}
 	if m.run == nil {
 		m.run = runUnwatched
 	}
