@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbridge/turnbridge/bridge/profile"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
@@ -23,9 +24,8 @@ import (
 const (
 	setupTimeout = 30 * time.Minute
 
-	checkoutsDir = "checkouts" // the work trees, which agents write
-	trackingDir  = "tracking"  // the worker's git directory for each of them
-	lockSuffix   = ".lock"
+	trackingDir = "tracking" // holds the worker's git directory for each checkout
+	lockSuffix  = ".lock"
 
 	revsFile     = "revs"     // the states that the work tree is, or is ahead of; written last
 	baselineFile = "baseline" // what the setup command left
@@ -50,7 +50,7 @@ func (m *Manager) open(ctx context.Context, session string) (*checkout, error) {
 		return nil, err
 	}
 	c := &checkout{
-		tree:     filepath.Join(m.stateDir, checkoutsDir, dirName(session)),
+		tree:     filepath.Join(m.stateDir, profile.Shelf(session), dirName(session)),
 		tracking: filepath.Join(m.stateDir, trackingDir, dirName(session)),
 	}
 	c.git = newGit(c.tracking).on(c.tree)
