@@ -7,6 +7,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,9 +123,8 @@ func (c *Client) explain(err error, subject string) error {
 	if !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	last := c.nc.LastError()
-	if errors.Is(last, nats.ErrPermissionViolation) &&
-		(strings.Contains(last.Error(), subject) || strings.Contains(last.Error(), `Subscription to "_INBOX`)) {
+	last, inbox := c.nc.LastError(), `Subscription to "`+cmp.Or(c.nc.Opts.InboxPrefix, "_INBOX")+"."
+	if errors.Is(last, nats.ErrPermissionViolation) && (strings.Contains(last.Error(), subject) || strings.Contains(last.Error(), inbox)) {
 		return fmt.Errorf("%w: %w", ErrDenied, last)
 	}
 	return err
@@ -168,18 +168,25 @@ func lasting(err error) bool {
 
 // persist repeats try until it succeeds, fails for good, or ctx ends.
 func persist(ctx context.Context, try func() error) error {
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
 		err := try()
 		if err == nil || lasting(err) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			if errors.Is(err, ctx.Err()) {
-				return err
-			}
+		pause(ctx, wait)
+		switch {
+		case ctx.Err() == nil:
+		case errors.Is(err, ctx.Err()):
+			return err
+		default:
 			return fmt.Errorf("%w (last attempt: %w)", ctx.Err(), err)
-		case <-time.After(pause):
 		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
 	}
 }

@@ -176,10 +176,11 @@ func (c *Client) locate(ctx context.Context, t *trail) (position, schema.JobStat
 	brief, cancel := context.WithTimeout(ctx, c.limits.attempt)
 	status, unknown := c.Job(brief, t.ref.Session, t.ref.ID)
 	cancel()
-	if unknown == nil {
-		other := t.unproven() && status.Seq != t.ref.Seq
+	other := t.unproven() && status.Seq != t.ref.Seq
+	// A later job under the same id says nothing about this one.
+	if unknown == nil && (!other || status.Seq < t.ref.Seq) {
 		switch {
-		case other && (status.Digest == "" || t.ref.Digest == "" || status.Seq > t.ref.Seq):
+		case other && (status.Digest == "" || t.ref.Digest == ""):
 			status.Result = nil // only the worker's verdict can tell
 		case other && status.Digest != t.ref.Digest:
 			return at, none, t.ref.conflict()

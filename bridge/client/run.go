@@ -127,7 +127,7 @@ func (r *Run) settled(ctx context.Context) bool {
 	brief, cancel := context.WithTimeout(ctx, r.client.limits.silence)
 	defer cancel()
 	status, err := r.client.Job(brief, r.Ref.Session, r.Ref.ID)
-	return err == nil && status.Seq != r.Ref.Seq
+	return err == nil && status.Seq < r.Ref.Seq
 }
 
 // opens reports whether a job's events can start with this one. In a cluster a

@@ -20,6 +20,8 @@ const (
 	pullBytes    = 4 << 20
 	// abandoned is how long the server keeps a consumer that nobody pulls.
 	abandoned = 30 * time.Second
+	// reopenPause keeps a server that refuses every pull from being hammered.
+	reopenPause = 100 * time.Millisecond
 	// clockSlack covers the difference between the clocks of NATS servers.
 	clockSlack = 2 * time.Second
 )
@@ -65,13 +67,17 @@ func (r *reader) read(ctx context.Context, each func(stored) bool) error {
 		if r.opened != nil {
 			r.opened()
 		}
+		from := r.at.after
 		err = r.consume(ctx, info, each)
 		// Not waited for: the server would drop the consumer anyway.
 		_ = r.client.nc.PublishRequest(r.api("DELETE", info.Name), r.client.nc.NewInbox(), nil)
-		switch {
-		case err == nil || lasting(err):
+		if err == nil || lasting(err) {
 			return err
-		case ctx.Err() != nil:
+		}
+		if r.at.after == from {
+			pause(ctx, reopenPause)
+		}
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
@@ -168,7 +174,7 @@ func (r *reader) consume(ctx context.Context, info *jetstream.ConsumerInfo, each
 			if delivered++; meta.Sequence.Consumer != delivered {
 				return errLostPlace
 			}
-			due--
+			due, heard = due-1, time.Now()
 			r.at.after = meta.Sequence.Stream
 			if event, ok := c.parse(msg); ok && !each(stored{event, r.at.after, len(msg.Data)}) {
 				return nil

@@ -1,0 +1,73 @@
+package client_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
+	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/natstest"
+)
+
+// The subjects are those that docs/client.md lists.
+func TestLeastPrivilegeUsers(t *testing.T) {
+	t.Parallel()
+	user := func(name string, publish []string, subscribe ...string) *server.User {
+		return &server.User{Username: name, Password: name, Permissions: &server.Permissions{
+			Publish:   &server.SubjectPermission{Allow: publish},
+			Subscribe: &server.SubjectPermission{Allow: append(subscribe, "_INBOX_"+name+".>")},
+		}}
+	}
+	approver := user("approver", []string{"codex.decide.s", "codex.api.approvals"}, "codex.approval.s", "codex.events.s.approval.resolved")
+	approver.Permissions.Response = &server.ResponsePermission{MaxMsgs: 1, Expires: time.Hour}
+	s := natstest.New(t, natstest.Tweak(func(o *server.Options) {
+		o.Users = []*server.User{
+			{Username: "worker", Password: "worker"}, approver,
+			user("sender", []string{"codex.turn.s"}),
+			user("runner", []string{
+				"codex.turn.s", "codex.api.job", "$JS.API.STREAM.INFO.CODEX_EVENTS",
+				"$JS.API.CONSUMER.CREATE.CODEX_EVENTS.*.codex.events.s.>",
+				"$JS.API.CONSUMER.MSG.NEXT.CODEX_EVENTS.*", "$JS.API.CONSUMER.DELETE.CODEX_EVENTS.*",
+				"$JS.API.STREAM.INFO.OBJ_CODEX_DATA", "$JS.API.DIRECT.GET.OBJ_CODEX_DATA.>",
+				"$JS.API.CONSUMER.CREATE.OBJ_CODEX_DATA.>", "$JS.API.CONSUMER.DELETE.OBJ_CODEX_DATA.*", "$JS.FC.OBJ_CODEX_DATA.>",
+			}, "codex.events.s.>"),
+		}
+	}))
+	b := &bench{t: t, Fleet: clienttest.New(t, s.URL(), nats.UserInfo("worker", "worker"))}
+	connect := func(name string, attempt time.Duration) (*client.Client, *nats.Conn) {
+		nc := natstest.Connect(t, s.URL(), nats.UserInfo(name, name), nats.CustomInboxPrefix("_INBOX_"+name),
+			nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+		return must(client.New(nc, client.WithAttempt(attempt))), nc
+	}
+
+	runner, nc := connect("runner", clienttest.Patience)
+	run := must(runner.Run(b.Ctx, "s", hello))
+	large := string(make([]byte, 2<<20))
+	b.Publish(b.Cut("s", run.Ref.ID, finished(run.Ref, ""), finished(run.Ref, large)))
+	equal(t, must(run.Wait(b.Ctx)).Text, large)
+	transcript(t, runner.Follow(b.Ctx, client.Ref{Session: "s", ID: run.Ref.ID}, client.Cursor{}), ")")
+	must(runner.SubmitBatch(b.Ctx, slices.Repeat([]client.Submission{{Session: "s", Job: hello}}, 3), nil))
+	ok(t, nc.Flush())
+	ok(t, nc.LastError())
+
+	c, nc := connect("approver", clienttest.Patience)
+	serve(t, c, client.ApprovalOptions{Session: "s", DeferAfter: time.Hour},
+		func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
+	equal(t, b.reply(b.ask(b.Event("s", "j", request("a")))), `{"approval":"a","decision":"allow"}`)
+	ok(t, nc.LastError())
+
+	sender, _ := connect("sender", 500*time.Millisecond)
+	ref := must(sender.Submit(b.Ctx, "s", hello))
+	_, err := sender.Submit(b.Ctx, "other", hello)
+	is(t, err, client.ErrDenied, "codex.turn.other")
+	_, err = sender.Wait(b.Ctx, ref)
+	is(t, err, client.ErrDenied, "CODEX_EVENTS")
+	err = sender.ServeApprovals(b.Ctx, client.ApprovalOptions{}, func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
+	is(t, err, client.ErrDenied, "codex.approval")
+}
