@@ -16,6 +16,9 @@ import (
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 )
 
+// stopGrace bounds the exit when nobody reads stdout.
+const stopGrace = 2 * time.Second
+
 // server has one lock for all state and output, so messages leave in the order in
 // which things happened. A turn holds it except while it waits. Goroutines end
 // with the process.
@@ -86,7 +89,7 @@ func (s *server) serve() {
 	}
 	select {
 	case <-stopped:
-	case <-time.After(2 * time.Second): // stdout is blocked
+	case <-time.After(stopGrace):
 	}
 	for s.frozen.Load() {
 		time.Sleep(time.Hour)

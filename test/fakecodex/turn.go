@@ -90,10 +90,10 @@ func (t *turn) run(prompt *script.Item) {
 
 func (t *turn) finish() {
 	th, status := t.th, idle
-	switch t.outcome {
-	case aborted:
-		t.sendUsage()
-	case failed:
+	if t.outcome != completed {
+		t.sendUsage() // the previous call's again, as in Codex
+	}
+	if t.outcome == failed {
 		t.takeSteers()
 		status = `{"type":"systemError"}`
 	}
