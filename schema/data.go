@@ -300,3 +300,15 @@ type WorkerResumed WorkerChange
 
 // WorkerStopped says that a worker has drained.
 type WorkerStopped WorkerChange
+
+// CutText returns the first n characters of text, and whether it had more.
+func CutText(text string, n int) (string, bool) {
+	if len(text) > n {
+		for at := range text {
+			if n--; n < 0 {
+				return text[:at], true
+			}
+		}
+	}
+	return text, false
+}

@@ -1,0 +1,294 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/policy"
+	"github.com/turnbridge/turnbridge/bridge/profile"
+	"github.com/turnbridge/turnbridge/bridge/record"
+	"github.com/turnbridge/turnbridge/bridge/turn"
+	"github.com/turnbridge/turnbridge/bridge/workspace"
+	"github.com/turnbridge/turnbridge/codex"
+	"github.com/turnbridge/turnbridge/schema"
+)
+
+// inputRoom is how many bytes of text one input to Codex may have.
+const inputRoom = 1 << 20
+
+// attempt is one try at a job: a job's way from policy to workspace to thread to turn.
+type attempt struct {
+	*session
+	job       *job
+	previous  *record.Run // of an earlier attempt
+	policy    policy.Effective
+	output    *turn.OutputSchema
+	place     workspace.Place
+	files     workspace.State
+	prompt    string
+	images    []string
+	connected bool
+	opened    opened
+	relay
+}
+
+func (s *session) attempt(ctx context.Context, j *job) outcome {
+	a := &attempt{session: s, job: j, previous: s.view().Run}
+	if s.w.cfg.Observer != nil {
+		if parent := s.w.cfg.Observer.Job(s.name, j.ID, j.Traceparent, time.Since(j.submitted)); parent != "" {
+			ctx = codex.WithTrace(ctx, parent, "")
+		}
+	} else if j.Traceparent != "" {
+		ctx = codex.WithTrace(ctx, j.Traceparent, "")
+	}
+	err := a.prepare(ctx)
+	if err == nil {
+		if err = context.Cause(ctx); err == nil {
+			err = a.begin()
+		}
+		if err == nil {
+			return a.run(ctx)
+		}
+		a.opened.events.Close()
+	}
+	// A thread that the record does not name must not serve the next job.
+	if s.thread != nil && s.thread.id != s.view().History.Thread {
+		s.unload()
+	}
+	s.note(func(*record.Session) {
+		s.preparing = false
+		s.box.Waiting(schema.ReasonIdle)
+	})
+	return outcome{Err: turn.Failure(cmp.Or(context.Cause(ctx), err))}
+}
+
+// inherit gives a wake the settings of the session's last job.
+func (s *session) inherit(j *job) error {
+	last, err := record.LoadSettings(s.ctx, s.w.store, s.name, s.view().Settings)
+	j.Settings = policy.Wake(last, s.w.roles, s.w.cfg.Limits)
+	return err
+}
+
+// prepare does all that comes before the turn, none of which is an effect of the job's.
+func (a *attempt) prepare(ctx context.Context) (err error) {
+	j, w := a.job, a.w
+	if j.wake {
+		if err := a.inherit(j); err != nil {
+			return err
+		}
+	}
+	j.Reset = j.Reset && a.previous == nil
+	var refusal *schema.Error
+	if a.policy, refusal = policy.Resolve(j.Settings, w.roles, w.cfg.Limits); refusal != nil {
+		return refusal
+	}
+	if j.OutputSchema != nil {
+		if a.output, refusal = turn.CompileOutputSchema(j.OutputSchema); refusal != nil {
+			return refusal
+		}
+	}
+	late := schema.Errorf(schema.CodeTimeout, "the job could not be made ready within its timeout of %s", a.policy.Timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, max(a.policy.Timeout, time.Minute), late)
+	defer cancel()
+	defer func() {
+		if err != nil {
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+	}()
+	if err := a.prepareFiles(ctx); err != nil {
+		return err
+	}
+	// A process that ends or is retired now has cost the job nothing.
+	if err = a.prepareThread(ctx); errors.Is(err, codex.ErrClosed) && a.connected {
+		err = a.prepareThread(ctx)
+	}
+	return err
+}
+
+func (a *attempt) prepareFiles(ctx context.Context) error {
+	err := a.patiently(func() (err error) {
+		a.place, a.files, err = a.w.workspace.Prepare(ctx, a.name, a.view().Workspace, a.job.Job.Job)
+		return err
+	})
+	if _, known := errors.AsType[*schema.Error](err); err != nil && !known {
+		return schema.Errorf(schema.CodeWorkspaceUnavailable, "%v", err)
+	}
+	return err
+}
+
+func (a *attempt) prepareThread(ctx context.Context) error {
+	j := a.job
+	server, err := a.w.connect(ctx)
+	if err != nil {
+		return err
+	}
+	a.connected = true
+	spec, refusal := a.w.profile.Thread(ctx, profile.Request{
+		Session: a.name, Job: j.ID, Root: a.place.Root, Cwd: a.place.Cwd, Repo: a.files.Repo, Borrowed: a.place.Borrowed,
+		DefaultModel: server.model, Effective: a.policy,
+	})
+	if refusal != nil {
+		return refusal
+	}
+	if a.prompt = j.Prompt; j.PromptFile != "" {
+		if a.prompt, err = a.place.Prompt(j.PromptFile, spec.Hidden...); err != nil {
+			return err
+		}
+	}
+	if len(j.Images) > 0 {
+		if a.images, err = a.place.Images(j.Images, spec.Hidden...); err != nil {
+			return err
+		}
+	}
+	a.opened, err = a.openThread(ctx, server.Client, j, spec)
+	return err
+}
+
+// begin records the start before Codex is told, so that a crash cannot repeat it.
+func (a *attempt) begin() (err error) {
+	j, old := a.job, a.view()
+	settings := old.Settings
+	if !j.wake {
+		if settings, err = record.KeepSettings(a.ctx, a.w.store, a.name, settings, j.Settings); err != nil {
+			return schema.Errorf(schema.CodeInvalidJob, "instructions: the job's settings cannot be stored: %v", err)
+		}
+	}
+	run := record.Run{Job: j.ID, Seq: j.seq, Wake: j.wake, Attempt: 1, Since: time.Now().UTC()}
+	if a.previous != nil {
+		if run = *a.previous; run.Lost != nil {
+			run.Attempt++
+		}
+	}
+	run.Live, run.Lost, run.Prompted = true, nil, run.Prompted && !a.opened.fresh
+	if a.files.Repo == "" && a.policy.Sandbox != schema.ReadOnly {
+		run.Disk = a.w.workspace.Disk()
+	}
+	err = a.update(func(r *record.Session) {
+		if a.opened.fresh {
+			a.replaced = r.History.Size > 0
+			r.History, r.Guidance, r.Total, r.Behind = archive.Mark{Thread: a.thread.id}, a.opened.guidance, schema.Usage{}, false
+		}
+		if j.Reset || a.policy.Narrows(r.Scope) {
+			r.Grants = nil
+		}
+		r.Run, r.RanOn, r.Settings, r.Scope = &run, a.w.cfg.WorkerID, settings, a.policy.Scope()
+		r.Workspace, r.Cwd = a.files, a.place.Cwd
+	})
+	if err != nil {
+		return err
+	}
+	a.dropFiles(old.Workspace, a.files)
+	a.announceStart(old, run)
+	return nil
+}
+
+func (a *attempt) announceStart(old record.Session, run record.Run) {
+	j, t := a.job, a.thread
+	if a.opened.history != "" || a.place.Restored {
+		restored := &schema.SessionRestored{History: cmp.Or(a.opened.history, "complete"), Workspace: "local", From: old.RanOn}
+		if a.place.Restored {
+			restored.Workspace = "restored"
+		}
+		a.out.Emit(j.ref(), restored)
+	}
+	a.out.Emit(j.ref(), &schema.TurnStarted{
+		Worker: a.w.cfg.WorkerID, Thread: t.id, Attempt: run.Attempt, Prompt: a.prompt, Model: t.model, Cwd: a.place.Cwd,
+		Commit: a.files.Commit, CodexVersion: t.client.Version(), Metadata: j.Metadata, Seq: j.seq, Permissions: a.policy.Permissions,
+	})
+	a.w.log.Debug("job started", "session", a.name, "seq", j.seq, "attempt", run.Attempt)
+}
+
+// input puts the waiting mail first, since it is the older.
+func (a *attempt) input(run *record.Run) []codex.Input {
+	var own []string
+	if a.previous != nil && a.previous.Lost != nil {
+		own = append(own, fmt.Sprintf("[turnbridge] The previous attempt at this task was interrupted: %s. "+
+			"Commands may have run that the history above does not show, and changes to files may have been lost. "+
+			"Check what is done before you repeat anything, then finish the task.", a.previous.Lost.Message))
+	}
+	room := inputRoom - len(a.prompt) - 8<<10
+	if a.prompt != "" && !run.Prompted {
+		own = append(own, a.prompt)
+	}
+	via := schema.ViaNextTurn
+	if a.job.wake {
+		via = schema.ViaWake
+	}
+	var input []codex.Input
+	a.note(func(*record.Session) {
+		a.speaking, a.steering, a.preparing = a.job.ref(), a.mail, false
+		for _, text := range append(a.box.Take(a.carrier, via, room), own...) {
+			input = append(input, codex.Text(text))
+		}
+	})
+	for _, image := range a.images {
+		if !run.Prompted {
+			input = append(input, codex.Image(image))
+		}
+	}
+	return input
+}
+
+func (a *attempt) run(ctx context.Context) outcome {
+	rec, client := a.view(), a.thread.client
+	run := *rec.Run
+	a.relay = newRelay(a.ctx)
+	options := codex.TurnOptions{Input: a.input(&run), ClientID: a.carrier, OutputSchema: a.job.OutputSchema}
+	result := turn.Run(ctx, turn.Spec{
+		Client: client, Events: a.opened.events, Options: options,
+		Timeout: a.policy.Timeout, Stall: a.w.cfg.StallTimeout, MaxTokens: a.policy.MaxTokens, Used: run.Used, Total: rec.Total,
+		// The other turns on that process get a while to finish.
+		StopWithin: stopWithin, Abandon: func() { a.w.codex.Retire(client, 4*a.w.cfg.Lease) },
+	}, a)
+	a.relay.stop()
+
+	out := outcome{Err: result.Err, Text: result.Text, Effects: result.Effects}
+	if out.Err == nil && a.output != nil {
+		out.Output, out.Err = a.output.Parse(out.Text)
+	}
+	run.Used, run.Prompted = result.Used, run.Prompted || a.prompted
+	archiveErr := a.archiveHistory()
+	a.note(func(r *record.Session) {
+		a.steering = nil
+		a.box.TurnEnded(result.Flushed)
+		a.speaking = events.Job{}
+		r.Run, r.Total = &run, result.Total
+	})
+	if err := cmp.Or(archiveErr, a.archiveFiles()); err != nil {
+		failure := schema.Errorf(schema.CodeArchiveFailed, "the session could not be archived, so it cannot move to another worker: %v", err)
+		if out.Err != nil {
+			a.Emit(&schema.TurnWarning{Message: failure.Message})
+		}
+		out.Err = cmp.Or(out.Err, failure)
+	}
+	return out
+}
+
+func (a *attempt) archiveFiles() error {
+	if a.files.Repo == "" {
+		return nil
+	}
+	var saved workspace.State
+	err := a.patiently(func() (err error) {
+		saved, err = a.w.workspace.Save(a.ctx, a.name, a.files)
+		return err
+	})
+	if err != nil || saved == a.files {
+		return err
+	}
+	if err = a.update(func(r *record.Session) { r.Workspace = saved }); err == nil {
+		a.dropFiles(a.files, saved)
+	}
+	return err
+}
+
+func (s *session) dropFiles(old, current workspace.State) {
+	if err := s.patiently(func() error { return s.w.workspace.Drop(s.ctx, old, current) }); err != nil && s.ctx.Err() == nil {
+		s.w.log.Warn("an old patch was not deleted", "session", s.name, "error", err)
+	}
+}

@@ -1,0 +1,81 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/turnbridge/turnbridge/bridge/dispatch"
+	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/inbox"
+	"github.com/turnbridge/turnbridge/bridge/store"
+	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
+)
+
+// pull takes as many bells from the shared queue as there is room for.
+func (w *Worker) pull(ctx context.Context, room func(context.Context) int,
+	fetch func(context.Context, int, func(inbox.Bell)) error, ring func(inbox.Bell),
+) {
+	for n := room(ctx); n > 0; n = room(ctx) {
+		if err := fetch(ctx, n, ring); err != nil && ctx.Err() == nil {
+			w.log.Debug("no bells", "error", err)
+			_ = store.Sleep(ctx, 50*time.Millisecond)
+		}
+	}
+}
+
+func (w *Worker) ringWork(bell inbox.Bell) {
+	kind, session, err := w.cfg.Prefix.ParseInput(bell.Subject)
+	switch {
+	case err != nil && kind == subjects.Mail:
+		w.bells.Ack(&bell) // its control bell is answered
+	case err != nil:
+		w.misaddressed(bell, err)
+	case w.board.Ring(dispatch.Ring{Session: session, Work: &bell}) != dispatch.Taken:
+		w.bells.Return(&bell)
+	}
+}
+
+func (w *Worker) ringControl(bell inbox.Bell) {
+	if _, session, err := w.cfg.Prefix.ParseInput(bell.Subject); err != nil {
+		w.misaddressed(bell, err)
+	} else if w.board.Ring(dispatch.Ring{Session: session, Control: &bell}) != dispatch.Taken {
+		w.bells.Return(&bell)
+	}
+}
+
+// misaddressed answers input that belongs to no session.
+func (w *Worker) misaddressed(bell inbox.Bell, cause error) {
+	rejected := &schema.InputRejected{Subject: bell.Subject, Code: schema.CodeInvalidSession, Message: cause.Error(), Seq: bell.Seq}
+	if _, err := w.news.Send(events.Job{}, rejected, nil); err == nil && w.store.Inbox.Delete(w.living, bell.Seq) == nil {
+		w.bells.Ack(&bell)
+	}
+}
+
+func (w *Worker) holdBells(ctx context.Context) {
+	for store.Sleep(ctx, w.cfg.Lease/10) == nil {
+		w.board.Hold()
+	}
+}
+
+// offer passes bells to another worker. An empty answer means that none came.
+func (w *Worker) offer(ctx context.Context, instance string, ring dispatch.Ring) dispatch.Answer {
+	ctx, cancel := context.WithTimeout(ctx, w.cfg.Lease/10)
+	defer cancel()
+	body, _ := json.Marshal(ring)
+	reply, err := w.store.Conn.RequestWithContext(ctx, w.cfg.Prefix.Worker(instance), body)
+	if err != nil {
+		return ""
+	}
+	return dispatch.Answer(reply.Data)
+}
+
+func (w *Worker) offered(msg *nats.Msg) {
+	var ring dispatch.Ring
+	if json.Unmarshal(msg.Data, &ring) == nil && subjects.CheckSession(ring.Session) == nil && subjects.IsInbox(msg.Reply) {
+		_ = msg.Respond([]byte(w.board.Ring(ring)))
+	}
+}

@@ -1,0 +1,108 @@
+package bridge
+
+import (
+	"errors"
+	"time"
+
+	"github.com/turnbridge/turnbridge/bridge/dispatch"
+	"github.com/turnbridge/turnbridge/bridge/record"
+	"github.com/turnbridge/turnbridge/bridge/store"
+)
+
+// sit serves a seat: it gets the seat's bells to the session's owner, becoming
+// that owner if there is none.
+func (w *Worker) sit(seat *dispatch.Seat) {
+	defer seat.Leave()
+	rec, err := w.claim(seat)
+	if rec != nil {
+		err = w.own(seat, *rec)
+	}
+	switch {
+	case err == nil || w.running.Err() != nil:
+	case errors.Is(err, store.ErrConflict):
+		w.log.Warn("another worker took the session over", "session", seat.Session)
+	default:
+		w.log.Error("the session cannot be served", "session", seat.Session, "error", err)
+		// Its bells will come straight back.
+		seat.DropSlot()
+		_ = store.Sleep(w.taking, w.cfg.Lease/3)
+	}
+}
+
+// claim returns the session's record once this worker owns it, or nil if the
+// seat is no longer needed.
+func (w *Worker) claim(seat *dispatch.Seat) (*record.Stored, error) {
+	for pause := time.Millisecond; ; pause = min(2*pause, w.cfg.Lease/20) {
+		if _, err := w.lease.Term(w.running); err != nil {
+			return nil, err
+		}
+		rec, err := record.Load(w.running, w.store, seat.Session)
+		if err != nil || (seat.Expire && !w.expired(rec)) {
+			return nil, err
+		}
+		ring := seat.Bells()
+		var answer dispatch.Answer
+		vacant := rec.Owner == "" || rec.Owner == w.instance
+		if !vacant {
+			ring.Owned, ring.Pinned = true, w.elsewhere(&rec.Session)
+			if answer = w.offer(w.running, rec.Owner, ring); answer == "" {
+				seat.DropSlot()
+				vacant, err = w.lease.Dead(w.running, rec.Owner)
+			}
+			if vacant = vacant || answer == dispatch.NotMine; err != nil {
+				return nil, err
+			}
+		}
+		if holder := w.holder(&rec.Session); vacant && holder != "" && !seat.Expire {
+			ring.Owned, ring.Pinned, vacant = false, true, false
+			answer = w.offer(w.running, holder, ring)
+		}
+		switch {
+		case vacant:
+			if err := w.take(seat, &rec); !errors.Is(err, store.ErrConflict) {
+				if err != nil {
+					return nil, err
+				}
+				return &rec, nil
+			}
+		case answer == dispatch.Taken:
+			if seat.Gave(ring) {
+				return nil, nil
+			}
+			pause = time.Millisecond
+		case seat.View().Leaving:
+			return nil, nil
+		default:
+			if err := store.Sleep(w.running, pause); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// take writes this worker into the record. The caller is left with the previous
+// owner's name in it, by which it knows a crash from a release.
+func (w *Worker) take(seat *dispatch.Seat, rec *record.Stored) error {
+	previous := rec.Owner
+	rec.Epoch, rec.Owner, rec.Worker = rec.NextEpoch(), w.instance, w.cfg.WorkerID
+	err := rec.Save(w.living, w.store, seat.Session, w.instance)
+	rec.Owner = previous
+	return err
+}
+
+// elsewhere reports whether the session's files are on a disk that this worker lacks.
+func (w *Worker) elsewhere(rec *record.Session) bool {
+	return rec.Workspace.Disk != "" && rec.Workspace.Disk != w.workspace.Disk()
+}
+
+// holder returns a live worker that has the disk which this one lacks, if there is one.
+func (w *Worker) holder(rec *record.Session) string {
+	if w.elsewhere(rec) {
+		for _, beat := range w.lease.Workers() {
+			if beat.Disk == rec.Workspace.Disk && !beat.Draining {
+				return beat.Instance
+			}
+		}
+	}
+	return ""
+}

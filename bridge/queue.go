@@ -1,0 +1,241 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/turnbridge/turnbridge/bridge/dispatch"
+	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/inbox"
+	"github.com/turnbridge/turnbridge/bridge/record"
+	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
+)
+
+// state is what a session's loop does after a step.
+type state int
+
+const (
+	again   state = iota // another step at once
+	busy                 // wait for the running job, or for a slot of this worker's
+	resting              // wait for a bell
+	seeking              // wait for a worker that has the session's disk
+	leave                // release the session
+)
+
+// step reads what is new in the log, and does the next thing that is due.
+func (s *session) step() (state, error) {
+	if err := s.confirm(); err != nil {
+		return leave, err
+	}
+	seat := s.seat.View()
+	if s.running == nil {
+		if err := s.findHead(seat.Work); err != nil {
+			return leave, err
+		}
+	}
+	if err := s.readControls(seat.Control); err != nil || s.running != nil {
+		return busy, err
+	}
+	if s.head == nil && s.scanned < s.view().Cancel.Before {
+		return again, nil
+	}
+	j := s.head
+	if j == nil {
+		j = s.wake()
+	}
+	if j == nil {
+		s.hadTurn = false
+		s.seat.Clear(s.scanned)
+		if seat.Leaving || (s.seat.Expire && !s.hadInput) {
+			return leave, nil
+		}
+		return resting, nil
+	}
+	if settled, err := s.settle(j); settled || err != nil {
+		if s.afterJob(); seat.Leaving && s.w.running.Err() != nil {
+			return leave, err
+		}
+		return again, err
+	}
+	return s.schedule(j, seat)
+}
+
+// confirm checks, after a lapse of the lease, that the session is still ours.
+func (s *session) confirm() (err error) {
+	if s.term != nil && s.term.Err() == nil {
+		return nil
+	}
+	lapsed := s.term != nil
+	if s.term, err = s.w.lease.Term(s.ctx); err != nil || !lapsed {
+		return err
+	}
+	return s.update(nil)
+}
+
+// findHead reads the log up to the next job, if a bell or a cancel says that
+// there may be one.
+func (s *session) findHead(bell uint64) error {
+	rec := s.view()
+	horizon := max(bell, rec.Cancel.Before)
+	for read := rec.Read; s.head == nil && s.scanned < horizon; {
+		// Reading every kind takes the controls before the job on the way, at no
+		// extra cost; but not those that were read already.
+		kind := inbox.AnyKind
+		if read > s.scanned {
+			kind = subjects.Turn
+		}
+		e, err := s.log.Next(s.ctx, kind, s.scanned)
+		switch {
+		case err != nil:
+			return err
+		case e == nil:
+			s.scanned = horizon
+		case e.Kind == subjects.Turn:
+			s.scanned, s.head, s.hadInput = e.Sequence, newJob(e), true
+			s.saw(e.Kind, e.Sequence)
+		default:
+			if err := s.control(e); err != nil {
+				return err
+			}
+			s.scanned = e.Sequence
+		}
+		if s.catchUp = max(s.catchUp, s.scanned); kind == inbox.AnyKind {
+			read = s.scanned
+			s.markRead(read)
+		}
+	}
+	return nil
+}
+
+// wake returns the job that waiting mail asks for, or nil.
+func (s *session) wake() *job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seq := s.box.Waking(s.rec.Woke)
+	if seq == 0 {
+		return nil
+	}
+	return &job{Job: inbox.Job{ID: schema.WakeID(s.rec.Revision)}, seq: seq, wake: true, submitted: time.Now().UTC()}
+}
+
+// settle ends a job that need not run, and so needs no slot.
+func (s *session) settle(j *job) (bool, error) {
+	if j.Named && !j.unique {
+		earlier, err := record.LoadResult(s.ctx, s.w.store, s.name, j.ID)
+		if err != nil {
+			return false, err
+		}
+		if earlier != nil {
+			return true, s.skipRepeat(j, earlier)
+		}
+		j.unique = true
+	}
+	rec := s.view()
+	var failure *schema.Error
+	switch {
+	case (!j.wake && j.seq < rec.Cancel.Before) || j.ID == rec.Cancel.Job && rec.Run != nil:
+		failure = cancelled(rec.Cancel.Reason)
+	case j.Err != nil:
+		failure = schema.Errorf(schema.CodeInvalidJob, "%v", j.Err)
+	case j.Expires > 0 && (rec.Run == nil || rec.Run.Lost == nil) && time.Since(j.submitted) > time.Duration(j.Expires):
+		failure = schema.Errorf(schema.CodeExpired, "expires: the job waited for longer than %s", time.Duration(j.Expires))
+	case s.needsDisk(j) && !s.diskSought.IsZero() && time.Since(s.diskSought) > s.w.cfg.WorkspaceWait:
+		failure = schema.Errorf(schema.CodeWorkspaceUnavailable,
+			"the session's files are in the workspace of the worker %q, and no worker that has it came within %s; reset starts afresh", rec.RanOn, s.w.cfg.WorkspaceWait)
+	default:
+		return false, nil
+	}
+	return true, s.finish(j, outcome{Err: failure})
+}
+
+func (s *session) skipRepeat(j *job, earlier *record.Result) error {
+	if err := s.rejectRepeat(subjects.Turn, j.seq, j.Digest, earlier); err != nil {
+		return err
+	}
+	j.over = true
+	return s.update(func(r *record.Session) { r.Done = j.seq })
+}
+
+func cancelled(reason string) *schema.Error {
+	return schema.Errorf(schema.CodeCancelled, "%s", cmp.Or(reason, "the job was cancelled"))
+}
+
+func (s *session) needsDisk(j *job) bool {
+	rec := s.view()
+	return s.w.elsewhere(&rec) && (!j.Reset || rec.Run != nil)
+}
+
+// schedule starts a job if the seat has a slot that it may keep, and otherwise
+// sees to it that the job gets one later.
+func (s *session) schedule(j *job, seat dispatch.View) (state, error) {
+	rec := s.view()
+	switch {
+	case seat.Leaving || s.out.Exhausted():
+		return leave, nil
+	case seat.Work == 0:
+		return resting, nil // its bell is in the queue
+	case s.needsDisk(j) && s.w.holder(&rec) != "":
+		return leave, nil
+	case s.needsDisk(j):
+		if s.diskSought.IsZero() {
+			s.diskSought = time.Now()
+			s.out.Emit(j.ref(), &schema.TurnWarning{Message: "waiting for a worker that has the session's workspace, last on " + rec.RanOn})
+		}
+		s.seat.DropSlot()
+		return seeking, nil
+	case seat.Queued:
+		return busy, nil
+	case !seat.Slot || (s.hadTurn && seat.Contended) || s.w.intake.cause() != "":
+		s.hadTurn = false
+		return again, s.requeue()
+	}
+	ctx, cancel := context.WithCancelCause(s.ctx)
+	s.head, s.running, s.hadTurn, s.diskSought = j, cancel, true, time.Time{}
+	s.note(func(*record.Session) { s.preparing = true })
+	term := s.term
+	go func() {
+		defer context.AfterFunc(s.w.running, func() { cancel(context.Cause(s.w.running)) })()
+		defer context.AfterFunc(term, func() { cancel(errLapsed) })()
+		err := s.execute(ctx, term, j)
+		cancel(nil)
+		s.ended <- err
+	}()
+	return busy, nil
+}
+
+// requeue sends the session to the back of the queue, which is what keeps a
+// long backlog from starving the others.
+func (s *session) requeue() error {
+	seq, err := s.log.Wake(s.ctx)
+	if err == nil {
+		s.saw(subjects.Wake, seq)
+		s.seat.Clear(seq - 1)
+	}
+	return err
+}
+
+// afterJob moves on from the head, unless it is to run again.
+func (s *session) afterJob() {
+	if s.head != nil && s.head.over {
+		s.head = nil
+	}
+}
+
+var errLapsed = schema.Errorf(schema.CodeWorkerLost, "the worker could not confirm its lease with NATS, and stopped the turn")
+
+// job is a job on its way through a session.
+type job struct {
+	inbox.Job
+	seq       uint64
+	submitted time.Time
+	wake      bool // mail started it
+	unique    bool // no earlier job has its id
+	early     bool // it is cancelled ahead of its turn
+	over      bool
+}
+
+func newJob(e *inbox.Entry) *job { return &job{Job: e.Job(), seq: e.Sequence, submitted: e.Time} }
+
+func (j *job) ref() events.Job { return events.Job{ID: j.ID, Traceparent: j.Traceparent} }

@@ -1,0 +1,75 @@
+package bridge
+
+import (
+	"context"
+	"time"
+
+	"github.com/turnbridge/turnbridge/bridge/profile"
+	"github.com/turnbridge/turnbridge/bridge/store"
+	"github.com/turnbridge/turnbridge/codex"
+)
+
+// server is a running Codex.
+type server struct {
+	*codex.Client
+	model string // its default
+}
+
+func (w *Worker) openCodex() (err error) {
+	w.cfg.Codex.StateDir = w.cfg.StateDir
+	if w.profile, err = profile.New(w.cfg.Codex); err != nil {
+		return err
+	}
+	command := w.profile.Command()
+	command.Watchdog = w.cfg.Watchdog
+	if _, err := codex.Find(command.Path); err != nil {
+		return err
+	}
+	// A turn stops reading only while NATS is away, and the lease bounds that.
+	w.codex = codex.NewSupervisor(command, codex.Options{ClientVersion: w.cfg.Version, Patience: 24 * time.Hour, Logger: w.log})
+	w.onClose(func() { _ = w.codex.Close() })
+	return nil
+}
+
+// connect returns the current Codex, starting one if need be.
+func (w *Worker) connect(ctx context.Context) (*server, error) {
+	client, err := w.codex.Client(ctx)
+	last := w.server.Load()
+	if err == nil && last != nil && last.Client == client {
+		return last, nil
+	}
+	var defaults codex.Defaults
+	if err == nil {
+		defaults, err = client.Defaults(ctx)
+	}
+	if err != nil {
+		if ctx.Err() == nil && w.codexErr.Swap(&err) == nil {
+			w.log.Error("Codex cannot be used", "error", err)
+		}
+		return nil, err
+	}
+	w.codexErr.Store(nil)
+	next := &server{Client: client, model: defaults.Model}
+	if w.server.CompareAndSwap(last, next) && last != nil {
+		w.restarts.Add(1)
+		w.log.Warn("Codex was restarted")
+	}
+	return next, nil
+}
+
+// warmUp keeps a Codex running, so that no job waits for one to start.
+func (w *Worker) warmUp(ctx context.Context) {
+	for ctx.Err() == nil {
+		if _, err := w.lease.Term(ctx); err != nil {
+			return
+		}
+		if server, err := w.connect(ctx); err == nil {
+			select {
+			case <-server.Done():
+				continue
+			case <-ctx.Done():
+			}
+		}
+		_ = store.Sleep(ctx, w.cfg.Lease/3)
+	}
+}

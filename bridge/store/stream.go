@@ -1,0 +1,171 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"iter"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Msg is a stored message.
+type Msg = jetstream.RawStreamMsg
+
+// Stream is a stream whose calls are retried until their context ends. Reads
+// go to its leader, so none is stale.
+type Stream struct {
+	jetstream.Stream
+	js jetstream.JetStream
+}
+
+// ErrConflict means that somebody else wrote the subject first.
+var ErrConflict = errors.New("another writer came first")
+
+func (s Stream) get(ctx context.Context, get func(context.Context) (*Msg, error)) (*Msg, error) {
+	return Retry(ctx, func(ctx context.Context) (*Msg, error) {
+		msg, err := get(ctx)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil, nil
+		}
+		return msg, err
+	})
+}
+
+// At returns the message at seq, or nil.
+func (s Stream) At(ctx context.Context, seq uint64) (*Msg, error) {
+	return s.get(ctx, func(ctx context.Context) (*Msg, error) { return s.GetMsg(ctx, seq) })
+}
+
+// Last returns the newest message that matches subject, or nil.
+func (s Stream) Last(ctx context.Context, subject string) (*Msg, error) {
+	return s.get(ctx, func(ctx context.Context) (*Msg, error) { return s.GetLastMsgForSubject(ctx, subject) })
+}
+
+// Next returns the first message after seq that matches subject, or nil.
+func (s Stream) Next(ctx context.Context, subject string, seq uint64) (*Msg, error) {
+	return s.get(ctx, func(ctx context.Context) (*Msg, error) {
+		return s.GetMsg(ctx, seq+1, jetstream.WithGetMsgSubject(subject))
+	})
+}
+
+// Try publishes once.
+func (s Stream) Try(ctx context.Context, msg *nats.Msg) (uint64, error) {
+	ack, err := s.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}
+
+// Put stores a message, perhaps more than once, and returns its seq.
+func (s Stream) Put(ctx context.Context, subject string, body []byte) (uint64, error) {
+	return Retry(ctx, func(ctx context.Context) (uint64, error) {
+		return s.Try(ctx, &nats.Msg{Subject: subject, Data: body})
+	})
+}
+
+// Swap stores body if the subject's newest message is at seq (0: there is none),
+// and returns the new seq. No other writer may send the same body: that is how
+// a write whose receipt was lost is told from a conflict.
+func (s Stream) Swap(ctx context.Context, subject string, seq uint64, body []byte) (uint64, error) {
+	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(seq, 10)}}
+	stored, err := Retry(ctx, func(ctx context.Context) (uint64, error) {
+		return s.Try(ctx, &nats.Msg{Subject: subject, Header: header, Data: body})
+	})
+	if code(err) != jetstream.JSErrCodeStreamWrongLastSequence {
+		return stored, err
+	}
+	last, err := s.Last(ctx, subject)
+	switch {
+	case err != nil:
+		return 0, err
+	case last == nil || !bytes.Equal(last.Data, body):
+		return 0, ErrConflict
+	}
+	return last.Sequence, nil
+}
+
+// Delete removes the message at seq, if it is still there.
+func (s Stream) Delete(ctx context.Context, seq uint64) error {
+	return Do(ctx, func(ctx context.Context) error {
+		err := s.DeleteMsg(ctx, seq)
+		if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+			// The client hides the cause, so look.
+			if _, getErr := s.GetMsg(ctx, seq); errors.Is(getErr, jetstream.ErrMsgNotFound) {
+				return nil
+			}
+		}
+		return err
+	})
+}
+
+// Trim removes the messages up to and including seq that match subject.
+func (s Stream) Trim(ctx context.Context, subject string, seq uint64) error {
+	if seq == 0 {
+		return nil
+	}
+	return Do(ctx, func(ctx context.Context) error {
+		return s.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(seq+1))
+	})
+}
+
+// scanAfter is how many messages Scan reads singly before a consumer pays.
+const scanAfter = 32
+
+// Scan yields the messages after seq that match subject. An error is the last
+// thing yielded.
+func (s Stream) Scan(ctx context.Context, subject string, seq uint64) iter.Seq2[*Msg, error] {
+	return func(yield func(*Msg, error) bool) {
+		read := 0
+		for {
+			msg, err := s.Next(ctx, subject, seq)
+			if (msg == nil && err == nil) || !yield(msg, err) || err != nil {
+				return
+			}
+			seq = msg.Sequence
+			if read++; read%scanAfter == 0 && !s.batches(ctx, subject, &seq, yield) {
+				return
+			}
+		}
+	}
+}
+
+// batches yields what a consumer brings without a gap, and reports whether the
+// reader wants more. Single reads take over from seq after any trouble.
+func (s Stream) batches(ctx context.Context, subject string, seq *uint64, yield func(*Msg, error) bool) bool {
+	limited, cancel := context.WithTimeout(ctx, firstTimeout)
+	defer cancel()
+	consumer, err := s.CreateConsumer(limited, jetstream.ConsumerConfig{
+		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: *seq + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: firstTimeout,
+	})
+	if err != nil || consumer.CachedInfo().NumPending == 0 {
+		return true
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxBytes(16 << 20))
+	if err != nil {
+		return true
+	}
+	defer messages.Stop()
+	for want := uint64(1); ctx.Err() == nil; want++ {
+		msg, err := messages.Next(jetstream.NextMaxWait(firstTimeout))
+		if err != nil {
+			break
+		}
+		meta, err := msg.Metadata()
+		if err != nil || meta.Sequence.Consumer != want {
+			break
+		}
+		*seq = meta.Sequence.Stream
+		if !yield(&Msg{Subject: msg.Subject(), Sequence: *seq, Header: msg.Headers(), Data: msg.Data(), Time: meta.Timestamp}, nil) {
+			return false
+		}
+		if meta.NumPending == 0 {
+			break
+		}
+	}
+	return true
+}
