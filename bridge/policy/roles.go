@@ -79,7 +79,7 @@ type roleFile struct {
 
 var (
 	approvalPolicies = map[string]schema.Mode{"on-request": schema.ModeAsk, "never": schema.ModeAuto}
-	efforts          = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"}
+	efforts          = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra", "persistent"}
 )
 
 // LoadRoles checks the limits, and reads each NAME.toml in dir as the role NAME.

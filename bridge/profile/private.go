@@ -20,7 +20,7 @@ var (
 		.ssh .gnupg .password-store .aws .azure .oci .kube .docker .gsutil .boto .s3cfg .vault-token
 		.netrc _netrc .git-credentials .git-credential-cache .npmrc .pypirc .gem/credentials
 		.cargo/credentials .cargo/credentials.toml .terraformrc .terraform.d/credentials.tfrc.json
-		.pgpass .my.cnf .nsc .nkeys .codex .claude .claude.json .bash_history .zsh_history`)
+		.pgpass .my.cnf .nsc .nkeys .codex .claude/.credentials.json .claude.json .bash_history .zsh_history`)
 	configStores = strings.Fields(`
 		gcloud gh hub glab-cli github-copilot git/credentials nats doctl rclone op sops
 		containers/auth.json helm/registry turnbridge`)
@@ -162,7 +162,7 @@ func (s *privatePaths) search() {
 		// Dotfile managers leave links in a store, and the files elsewhere.
 		entries, _ := os.ReadDir(path)
 		for _, entry := range entries {
-			if entry.Type()&fs.ModeSymlink != 0 {
+			if entry.Type()&fs.ModeSymlink != 0 && !slices.Contains(openInCodexHome, entry.Name()) {
 				s.add(filepath.Join(path, entry.Name()))
 			}
 		}

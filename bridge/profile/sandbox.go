@@ -109,7 +109,7 @@ func (p *Profile) sandbox(req Request) (permissionProfile, []string, *schema.Err
 	profile.Network.Enabled = req.Network
 	if req.Sandbox == schema.WorkspaceWrite {
 		profile.Extends = ":workspace"
-		p.guardWrites(profile.Filesystem, req, r)
+		p.guardWrites(profile.Filesystem, req, &r)
 	}
 	size := 0
 	for _, path := range r.denied {
@@ -128,7 +128,7 @@ func (p *Profile) sandbox(req Request) (permissionProfile, []string, *schema.Err
 }
 
 // guardWrites adds the rules that matter where something hidden lies in a writable directory.
-func (p *Profile) guardWrites(filesystem map[string]any, req Request, r rules) {
+func (p *Profile) guardWrites(filesystem map[string]any, req Request, r *rules) {
 	own := req.Cwd
 	if req.Repo != "" {
 		own = req.Root
@@ -144,6 +144,11 @@ func (p *Profile) guardWrites(filesystem map[string]any, req Request, r rules) {
 			readOnly, filesystem[dir] = append(readOnly, dir), read
 		}
 	}
+	// In the read-only parts of a workspace Codex can make no placeholder for a missing
+	// path, and would fail every command. Nor can a command make the file.
+	r.denied = slices.DeleteFunc(r.denied, func(path string) bool {
+		return insideAny(roots, path) && (!writable(path) || isMetadata(strings.TrimPrefix(path, own))) && modified(path).IsZero()
+	})
 	// Moving a directory would take what is hidden in it out from under its rule.
 	// A directory with a rule of its own is a mount point, and stays put.
 	for _, path := range slices.Concat(r.denied, readOnly) {
