@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/turnbridge/turnbridge/bridge/store"
 )
 
 var (
@@ -26,27 +27,21 @@ var (
 const (
 	codeAccountFull jetstream.ErrorCode = 10002
 	codeServerFull  jetstream.ErrorCode = 10023
-	codeTooLarge    jetstream.ErrorCode = 10054
-	codeStoreFailed jetstream.ErrorCode = 10077
 )
 
 // FromNATS sorts an error of a JetStream call: the result is [ErrFull],
 // [ErrUnavailable], or neither if the request itself can never succeed.
 func FromNATS(err error) error {
-	if err == nil || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, nats.ErrConnectionClosed) {
-		return err
-	}
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		switch code := api.ErrorCode; {
-		case code == codeTooLarge:
-			return err
-		case code == codeAccountFull, code == codeServerFull,
-			// This code also stands for a store that is closing.
-			code == codeStoreFailed && strings.Contains(api.Description, "maximum"):
+		// A store that is closing fails under the same code as a full one.
+		if api.ErrorCode == codeAccountFull || api.ErrorCode == codeServerFull || (store.Full(err) && strings.Contains(api.Description, "maximum")) {
 			return fmt.Errorf("%w: %w", ErrFull, err)
 		}
 	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	if store.Transient(err) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return err
 }
 
 // CheckVersion refuses stored data whose format is newer than [Version].

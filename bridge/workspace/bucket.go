@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
@@ -76,10 +77,8 @@ func (m *Manager) download(ctx context.Context, dataref, to string) error {
 		if err := get(ctx, bucket, name, to); !errors.Is(err, jetstream.ErrObjectNotFound) && !errors.Is(err, jetstream.ErrDigestMismatch) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := store.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 	return schema.Errorf(schema.CodeWorkspaceUnavailable, "repo: the session's saved changes are missing or damaged; reset starts afresh")

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -101,13 +100,17 @@ func (c *checkout) diff(ctx context.Context, known string) (sum, patch string, e
 	if err != nil {
 		return "", "", err
 	}
-	blobs, errBlobs := os.Create(filepath.Join(c.scratch(), "blobs"))
-	defer blobs.Close()
-	out, errOut := os.Create(filepath.Join(c.scratch(), "patch"))
-	defer out.Close()
-	if err = cmp.Or(errBlobs, errOut); err == nil {
-		err = writeBlobs(blobs, root, changes)
+	blobs, err := os.Create(filepath.Join(c.scratch(), "blobs"))
+	if err != nil {
+		return "", "", err
 	}
+	defer blobs.Close()
+	out, err := os.Create(filepath.Join(c.scratch(), "patch"))
+	if err != nil {
+		return "", "", err
+	}
+	defer out.Close()
+	err = writeBlobs(blobs, root, changes)
 	if err == nil {
 		err = withoutCompression(g).pipe(ctx, blobs, nil, "fast-import", "--quiet", "--depth=0")
 	}

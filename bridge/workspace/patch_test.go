@@ -1,12 +1,17 @@
 package workspace
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/turnbridge/turnbridge/bridge/archive"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
 )
 
 func TestEveryKindOfChangeMovesAndApplies(t *testing.T) {
@@ -101,6 +106,22 @@ func TestChangesThatCannotBeSavedStayInTheCheckout(t *testing.T) {
 		}
 		_, state = w.turn(state, schema.Job{}, "test -f kept; rm big")
 	}
+}
+
+func TestAFailureOfNATSCanBeRetried(t *testing.T) {
+	f := newFleet(t)
+	w, bucket := f.worker(Config{}), subjects.Default.FilesBucket()
+	place, state := w.turn(State{}, inApp(""), "touch first")
+	sh(t, place.Root, "touch second")
+	must(t, f.js.DeleteObjectStore(t.Context(), bucket)) // as on a server that is still starting
+	_, errSave := w.Save(t.Context(), "s", state)
+	if err := f.worker(Config{}).try(state, schema.Job{}); !errors.Is(err, archive.ErrUnavailable) || !errors.Is(errSave, archive.ErrUnavailable) {
+		t.Errorf("Prepare gave %v, and Save %v", err, errSave)
+	}
+	_, err := f.js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: bucket})
+	must(t, err)
+	_, state = w.turn(state, schema.Job{}, "")
+	f.worker(Config{}).turn(state, schema.Job{}, "test -f first -a -f second")
 }
 
 func TestNothingOfTheAgentsRunsThroughGit(t *testing.T) {
