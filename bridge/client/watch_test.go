@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
@@ -101,7 +103,8 @@ func TestLookUpsPageAndFailClearly(t *testing.T) {
 		t.Fatal("a list without end gave no error")
 	}
 
-	must(b.Files.PutString(b.Ctx, "p", "diff --git"))
+	files := must(b.JS.CreateOrUpdateObjectStore(b.Ctx, jetstream.ObjectStoreConfig{Bucket: b.Prefix.FilesBucket()}))
+	must(files.PutString(b.Ctx, "p", "diff --git"))
 	clienttest.Answer(b.Fleet, subjects.LookupSession, func(q schema.SessionQuery) any {
 		return map[string]any{
 			"changed": schema.SessionSummary{Repo: "r", Patch: subjects.Dataref(b.Prefix.FilesBucket(), "p")},
