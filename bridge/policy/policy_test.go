@@ -2,6 +2,7 @@ package policy
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/turnbridge/turnbridge/schema"
 )
+
+// The same cases run every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 var open = Limits{MaxSandbox: schema.FullAccess, AllowNetwork: true}
 

@@ -56,7 +56,7 @@ func (r Role) ceiling() schema.Permissions {
 func (r Role) apply(s schema.Settings) schema.Permissions {
 	preset := overlay(defaults, r.stated())
 	// The network that only came with full access goes with it.
-	if r.Network == nil && s.Sandbox != "" || s.Mode == schema.ModePlan && r.Network == nil {
+	if r.Network == nil && (s.Sandbox != "" || s.Mode == schema.ModePlan) {
 		preset.Network = false
 	}
 	return narrower(overlay(preset, s), r.ceiling())
@@ -161,6 +161,10 @@ func readRoleFile(path string) (file roleFile, err error) {
 	text, err := schema.Text(raw)
 	if err != nil {
 		return file, err
+	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		// A file that lost its content would otherwise be a role that limits nothing.
+		return file, errors.New("is empty")
 	}
 	err = toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&file)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {

@@ -55,13 +55,14 @@ func TestBadRoleFiles(t *testing.T) {
 		`sandbox_mode = ""`:                              `sandbox_mode: "" is not one of`,
 		`sandbox_mode = "danger-full-access"`:            "sandbox_mode: danger-full-access is more than MAX_SANDBOX",
 		`sandbox_workspace_write.network_access = true`:  "network_access: needs ALLOW_NETWORK",
-		`approval_policy = "untrusted"`:                  "approval_policy:",
-		`model_reasoning_effort = "hihg"`:                "model_reasoning_effort:",
-		"\nmodel = 5":                                    `line 2, "model = 5"`,
-		"model = \"a\"\nmodel = \"b\"":                   "model",
-		"developer_instructions = \"\"\"never closed\n":  "line ",
-		"model = \"caf\xe9\"":                            "is not UTF-8",
-		"# " + strings.Repeat("x", maxRoleFile):          "at most",
+		"\n":                              "is empty",
+		`approval_policy = "untrusted"`:   "approval_policy:",
+		`model_reasoning_effort = "hihg"`: "model_reasoning_effort:",
+		"\nmodel = 5":                     `line 2, "model = 5"`,
+		"model = \"a\"\nmodel = \"b\"":    "model",
+		"developer_instructions = \"\"\"never closed\n": "line ",
+		"model = \"caf\xe9\"":                           "is not UTF-8",
+		"# " + strings.Repeat("x", maxRoleFile):         "at most",
 	} {
 		_, err := load(t, Limits{}, map[string]string{"bad.toml": text})
 		if got := fmt.Sprint(err); !strings.Contains(got, "bad.toml: ") || !strings.Contains(got, want) {
