@@ -126,10 +126,10 @@ func (r *relay) askOnce(ctx context.Context, prompt string) ([]byte, error) {
 }
 
 func parseDecision(text string) (schema.Reply, error) {
-	switch word := strings.ToLower(strings.TrimSpace(text)); {
-	case word == "yes" || word == "y":
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "yes", "y":
 		text = string(schema.Allow)
-	case word == "no" || word == "n":
+	case "no", "n":
 		text = string(schema.Deny)
 	}
 	reply, err := schema.ParseReply(nil, []byte(text))

@@ -15,10 +15,12 @@ import (
 	"github.com/turnbridge/turnbridge/subjects"
 )
 
-// An Approver decides one approval, which it is given whole. It may block, on a
-// person for instance; ctx ends at the deadline, or when the approval is resolved
-// otherwise. An empty reply abstains, and so does an error: the approval is left
-// to others, and denied if nobody answers.
+// An Approver decides one approval. The request is whole, unless even the worker
+// could not keep all of it: then Truncated is set.
+//
+// It may block, on a person for instance; ctx ends at the deadline, or when the
+// approval is resolved otherwise. An empty reply abstains, and so does an error:
+// the approval is left to others, and denied if nobody answers.
 type Approver func(ctx context.Context, request schema.PendingApproval) (schema.Reply, error)
 
 // ApprovalOptions configure [Client.ServeApprovals]. The zero value serves

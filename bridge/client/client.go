@@ -158,7 +158,7 @@ func lasting(err error) bool {
 	if errors.As(err, &api) && api.Code < 500 {
 		return true
 	}
-	for _, kind := range []error{ErrNoStream, ErrDenied, ErrQueueFull, ErrTooLarge, nats.ErrConnectionClosed, nats.ErrConnectionDraining} {
+	for _, kind := range []error{ErrNoStream, ErrNotFound, ErrDenied, ErrQueueFull, ErrTooLarge, nats.ErrConnectionClosed, nats.ErrConnectionDraining} {
 		if errors.Is(err, kind) {
 			return true
 		}

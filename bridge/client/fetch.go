@@ -20,26 +20,35 @@ func (c *Client) Fetch(ctx context.Context, dataref string) ([]byte, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
-	attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	var data []byte
-	store, err := c.js.ObjectStore(attempt, bucket)
+	store, err := c.findObject(ctx, bucket, object)
 	if err == nil {
-		// Asked first, so that a refusal is not waited on for as long as a download.
-		_, err = store.GetInfo(attempt, object)
+		data, err = store.GetBytes(ctx, object)
 	}
-	if err == nil {
-		download, cancel := context.WithTimeout(ctx, fetchTimeout)
-		defer cancel()
-		data, err = store.GetBytes(download, object)
-	}
-	switch {
-	case errors.Is(err, jetstream.ErrObjectNotFound), errors.Is(err, jetstream.ErrBucketNotFound):
-		return nil, fmt.Errorf("%s: %w; it may have passed its retention", dataref, ErrNotFound)
-	case err != nil:
-		return nil, fmt.Errorf("fetch %s: %w", dataref, c.explain(err, bucket))
+	if err != nil {
+		return nil, fmt.Errorf("fetch %s: %w", dataref, err)
 	}
 	return data, nil
+}
+
+// findObject comes first, so that a refusal is not waited on for as long as a download.
+func (c *Client) findObject(ctx context.Context, bucket, object string) (store jetstream.ObjectStore, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.limits.retry)
+	defer cancel()
+	err = persist(ctx, func() error {
+		attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
+		defer cancel()
+		if store, err = c.js.ObjectStore(attempt, bucket); err == nil {
+			_, err = store.GetInfo(attempt, object)
+		}
+		if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrBucketNotFound) {
+			return fmt.Errorf("%w; it may have passed its retention", ErrNotFound)
+		}
+		return c.explain(err, bucket)
+	})
+	return store, err
 }
 
 // Expand returns the event with its whole data, if that was cut and stored under

@@ -20,6 +20,17 @@ import (
 
 func (b *bench) stored() uint64 { return must(b.Inbox.Info(b.Ctx)).State.Msgs }
 
+// resumeAfter mends the proxy once the client has sent that many more messages.
+func (b *bench) resumeAfter(messages uint64) {
+	until := b.nc.Stats().OutMsgs + messages
+	go func() {
+		defer b.proxy.Resume()
+		for b.nc.Stats().OutMsgs < until && b.Ctx.Err() == nil {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}()
+}
+
 func TestInputsReachTheInboxAsTheWorkerReadsThem(t *testing.T) {
 	b := setup(t)
 	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -114,13 +125,7 @@ func TestALostReceiptStoresTheJobOnce(t *testing.T) {
 	b := setup(t, client.WithAttempt(100*time.Millisecond))
 	sent := b.count("codex.turn.s")
 	b.proxy.Pause()
-	go func() {
-		defer b.proxy.Resume()
-		// The job, the question whether its stream exists, and the job again.
-		for b.nc.Stats().OutMsgs < 3 && b.Ctx.Err() == nil {
-			time.Sleep(5 * time.Millisecond)
-		}
-	}()
+	b.resumeAfter(3) // the job, the question whether its stream exists, and the job again
 	equal(t, must(b.c.Submit(b.Ctx, "s", hello)).Seq, 1)
 	equal(t, sent() >= 2, true)
 	equal(t, b.stored(), 1)
@@ -154,10 +159,16 @@ func batch(n, sessions int) []client.Submission {
 
 func TestABatchIsStoredOnceAndInOrderThroughCuts(t *testing.T) {
 	b := setup(t, client.WithAttempt(300*time.Millisecond))
+	const window = 256
 	jobs, reported := batch(1500, 1), 0
 	refs, err := b.c.SubmitBatch(b.Ctx, jobs, func(stored int) {
-		if reported = stored; stored > 200 && stored < 800 {
-			time.AfterFunc(time.Millisecond, b.proxy.Cut)
+		switch reported = stored; stored {
+		case 1 + window: // a window is lost
+			b.proxy.BlackHole()
+			b.resumeAfter(window)
+		case 1 + 3*window: // a window is stored, but its receipts come too late
+			b.proxy.Pause()
+			b.resumeAfter(window + 1)
 		}
 	})
 	ok(t, err)
