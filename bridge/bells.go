@@ -3,7 +3,6 @@ package bridge
 import (
 	"context"
 	"encoding/json"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -14,18 +13,6 @@ import (
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
-
-// pull takes as many bells from the shared queue as there is room for.
-func (w *Worker) pull(ctx context.Context, room func(context.Context) int,
-	fetch func(context.Context, int, func(inbox.Bell)) error, ring func(inbox.Bell),
-) {
-	for n := room(ctx); n > 0; n = room(ctx) {
-		if err := fetch(ctx, n, ring); err != nil && ctx.Err() == nil {
-			w.log.Debug("no bells", "error", err)
-			_ = store.Sleep(ctx, 50*time.Millisecond)
-		}
-	}
-}
 
 func (w *Worker) ringWork(bell inbox.Bell) {
 	kind, session, err := w.cfg.Prefix.ParseInput(bell.Subject)

@@ -84,8 +84,12 @@ func (w *Worker) claim(seat *dispatch.Seat) (*record.Stored, error) {
 // owner's name in it, by which it knows a crash from a release.
 func (w *Worker) take(seat *dispatch.Seat, rec *record.Stored) error {
 	previous := rec.Owner
-	rec.Epoch, rec.Owner, rec.Worker = rec.NextEpoch(), w.instance, w.cfg.WorkerID
-	err := rec.Save(w.living, w.store, seat.Session, w.instance)
+	epoch, err := rec.NextEpoch(w.running, w.store, seat.Session)
+	if err != nil {
+		return err
+	}
+	rec.Epoch, rec.Owner, rec.Worker = epoch, w.instance, w.cfg.WorkerID
+	err = rec.Save(w.living, w.store, seat.Session, w.instance)
 	rec.Owner = previous
 	return err
 }

@@ -58,8 +58,8 @@ func (w *Worker) expired(rec record.Stored) bool {
 	return rec.Revision != 0 && time.Since(rec.Updated) > w.cfg.SessionTTL
 }
 
-// sweep starts the expiry of idle sessions, and removes local checkouts that
-// have not been used for as long.
+// sweep starts the expiry of idle sessions, and removes the patches and local
+// checkouts that nothing needs.
 func (w *Worker) sweep(ctx context.Context) error {
 	// The stream holds the records in the order of their last change.
 	for msg, err := range w.store.State.Scan(ctx, w.store.Names.Session(subjects.Any), 0) {
@@ -70,6 +70,14 @@ func (w *Worker) sweep(ctx context.Context) error {
 			break
 		}
 		w.board.Ring(dispatch.Ring{Session: subjects.Last(msg.Subject), Expire: true})
+	}
+	// No live owner takes an hour to record a patch that it has stored.
+	err := w.workspace.DropOrphans(ctx, time.Now().Add(-time.Hour), func(session string) (workspace.State, error) {
+		rec, err := record.Load(ctx, w.store, session)
+		return rec.Workspace, err
+	})
+	if err != nil {
+		return err
 	}
 	checkouts, err := w.workspace.Sessions()
 	for _, local := range checkouts {

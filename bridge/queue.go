@@ -31,7 +31,7 @@ func (s *session) step() (state, error) {
 	}
 	seat := s.seat.View()
 	if s.running == nil {
-		if err := s.findHead(seat.Work); err != nil {
+		if err := s.findHead(seat); err != nil {
 			return leave, err
 		}
 	}
@@ -75,11 +75,13 @@ func (s *session) confirm() (err error) {
 }
 
 // findHead reads the log up to the next job, if a bell or a cancel says that
-// there may be one.
-func (s *session) findHead(bell uint64) error {
+// there may be one. With no slot free the bells stay in the queue and tell
+// nothing, so a session that has had its turn looks for itself.
+func (s *session) findHead(seat dispatch.View) error {
 	rec := s.view()
-	horizon := max(bell, rec.Cancel.Before)
-	for read := rec.Read; s.head == nil && s.scanned < horizon; {
+	horizon := max(seat.Work, rec.Cancel.Before)
+	look := s.hadTurn && seat.Contended
+	for read := rec.Read; s.head == nil && (look || s.scanned < horizon); {
 		// Reading every kind takes the controls before the job on the way, at no
 		// extra cost; but not those that were read already.
 		kind := inbox.AnyKind
@@ -91,7 +93,7 @@ func (s *session) findHead(bell uint64) error {
 		case err != nil:
 			return err
 		case e == nil:
-			s.scanned = horizon
+			s.scanned, look = max(s.scanned, horizon), false
 		case e.Kind == subjects.Turn:
 			s.scanned, s.head, s.hadInput = e.Sequence, newJob(e), true
 			s.saw(e.Kind, e.Sequence)

@@ -146,7 +146,7 @@ func (w *Worker) open(ctx context.Context, nc *nats.Conn) (err error) {
 		return err
 	}
 	w.onClose(func() { _ = offers.Unsubscribe() })
-	return nil
+	return store.Do(ctx, nc.FlushWithContext)
 }
 
 func (w *Worker) takeLease(ctx context.Context) (err error) {
@@ -195,8 +195,8 @@ func (w *Worker) serve() {
 
 	listening, stopListening := context.WithCancel(w.living)
 	var loops sync.WaitGroup
-	loops.Go(func() { w.pull(w.taking, w.board.FreeSlots, w.bells.Work, w.ringWork) })
-	loops.Go(func() { w.pull(listening, w.board.FreeSeats, w.bells.Control, w.ringControl) })
+	loops.Go(func() { w.bells.Work(w.taking, w.board.FreeSlots, w.ringWork) })
+	loops.Go(func() { w.bells.Control(listening, w.board.FreeSeats, w.ringControl) })
 	loops.Go(func() { w.holdBells(listening) })
 	loops.Go(func() { w.keepHouse(w.taking) })
 	loops.Go(func() { w.warmUp(w.taking) })

@@ -37,8 +37,9 @@ type TurnStarted struct {
 // Token is a piece of an item's text.
 type Token struct {
 	Common
-	Item string `json:"item"`
-	Text string `json:"text"`
+	Item  string `json:"item"`
+	Text  string `json:"text"`
+	Phase string `json:"phase,omitempty" jsonschema:"In token.message: commentary or final_answer, where the model says."`
 }
 
 // TokenMessage is a piece of a message to the user.

@@ -37,6 +37,11 @@ const (
 	ControlConsumer = "control"
 )
 
+// Pull is where one of the inbox's consumers is asked for messages.
+func (p Prefix) Pull(consumer string) string {
+	return "$JS.API.CONSUMER.MSG.NEXT." + p.InboxStream() + "." + consumer
+}
+
 const datarefScheme = "nats-object://"
 
 // Dataref is the URI of an object in a bucket.

@@ -27,7 +27,7 @@ import (
 )
 
 // Patience bounds every wait. It is long so that a loaded machine fails no test.
-const Patience = 90 * time.Second
+const Patience = 60 * time.Second
 
 // Env is a NATS server and all that a worker needs. No worker runs until Start.
 type Env struct {

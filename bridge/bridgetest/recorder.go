@@ -79,9 +79,9 @@ func (r *Recorder) add(msg jetstream.Msg) {
 
 func (r *Recorder) describe() string {
 	var lines strings.Builder
-	for _, event := range r.events[max(0, len(r.events)-60):] {
+	for _, event := range r.events[max(0, len(r.events)-40):] {
 		data, _ := schema.EncodeData(event.Data)
-		fmt.Fprintf(&lines, "%s %s %s %s %.300s\n", event.Time.Format("05.000"), event.Session, event.Job, event.Type, data)
+		fmt.Fprintf(&lines, "%s %s %s %s %.200s\n", event.Time.Format("05.000"), event.Session, event.Job, event.Type, data)
 	}
 	return lines.String()
 }

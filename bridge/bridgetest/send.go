@@ -84,7 +84,13 @@ func (e *Env) Complete(session string, body any) *schema.TurnFinished {
 // all if that is nil.
 func (e *Env) Approve(answer func(*schema.ApprovalRequested) any) *nats.Subscription {
 	e.T.Helper()
-	sub, err := e.Conn.Subscribe(e.Config.Prefix.Approval(subjects.Any), func(msg *nats.Msg) {
+	return e.ApproveIn(subjects.Any, answer)
+}
+
+// ApproveIn is Approve for one session.
+func (e *Env) ApproveIn(session string, answer func(*schema.ApprovalRequested) any) *nats.Subscription {
+	e.T.Helper()
+	sub, err := e.Conn.Subscribe(e.Config.Prefix.Approval(session), func(msg *nats.Msg) {
 		event, err := schema.ParseEvent(msg.Data)
 		if err != nil {
 			e.T.Errorf("an approval request is no event: %v", err)

@@ -115,7 +115,8 @@ func (o *Outbox) Emit(job Job, data schema.Data) {
 			at--
 		}
 		piece := schema.NewData(schema.TypeOf(data))
-		*tokenOf(piece) = schema.Token{Common: token.Common, Item: token.Item, Text: token.Text[:at]}
+		*tokenOf(piece) = *token
+		tokenOf(piece).Text = token.Text[:at]
 		o.addToken(job, piece, limit)
 		token.Text = token.Text[at:]
 	}

@@ -72,7 +72,8 @@ func (o *Outbox) encode(ctx context.Context, event schema.Event) (Encoded, error
 		err := store.Do(ctx, func(context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, uploadFor)
 			defer cancel()
-			_, err := o.store.Data.PutBytes(ctx, name, data)
+			meta := jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(min(budget, maxToken))}}
+			_, err := o.store.Data.Put(ctx, meta, bytes.NewReader(data))
 			if store.Full(err) {
 				return store.Permanent(err)
 			}

@@ -2,7 +2,8 @@ package inbox
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,12 +26,17 @@ type Bell struct {
 // Doorbell hands out the bells that all workers share. Work bells are taken
 // only with a slot free; control bells always.
 type Doorbell struct {
-	conn          *nats.Conn
-	work, control jetstream.Consumer
+	conn   *nats.Conn
+	prefix subjects.Prefix
 }
 
-// pullFor bounds how long a pull request that NATS lost goes unnoticed.
-const pullFor = time.Second
+const (
+	// pullFor bounds how long a pull request that NATS lost goes unnoticed.
+	pullFor = time.Second
+	// pullPause follows a request that failed.
+	pullPause     = 50 * time.Millisecond
+	statusExpired = "408"
+)
 
 // NewDoorbell creates the shared consumers. A bell rings again after ackWait.
 func NewDoorbell(ctx context.Context, s *store.Store, ackWait time.Duration) (*Doorbell, error) {
@@ -46,42 +52,70 @@ func NewDoorbell(ctx context.Context, s *store.Store, ackWait time.Duration) (*D
 			})
 		})
 	}
-	work, err := consumer(subjects.WorkConsumer, subjects.Turn, subjects.Mail, subjects.Wake)
+	_, err := consumer(subjects.WorkConsumer, subjects.Turn, subjects.Mail, subjects.Wake)
 	if err != nil {
 		return nil, err
 	}
-	control, err := consumer(subjects.ControlConsumer, Controls...)
-	return &Doorbell{conn: s.Conn, work: work, control: control}, err
+	_, err = consumer(subjects.ControlConsumer, Controls...)
+	return &Doorbell{conn: s.Conn, prefix: s.Prefix}, err
 }
 
-// Work passes up to n work bells to ring as they come, for about a second.
-func (d *Doorbell) Work(ctx context.Context, n int, ring func(Bell)) error {
-	return pull(ctx, d.work, n, ring)
+// Work passes work bells to ring until ctx ends, asking each time for as many
+// as room allows. Room waits until it can return more than 0, or ctx has ended.
+func (d *Doorbell) Work(ctx context.Context, room func(context.Context) int, ring func(Bell)) {
+	d.pull(ctx, subjects.WorkConsumer, room, ring)
 }
 
 // Control does the same for control bells.
-func (d *Doorbell) Control(ctx context.Context, n int, ring func(Bell)) error {
-	return pull(ctx, d.control, n, ring)
+func (d *Doorbell) Control(ctx context.Context, room func(context.Context) int, ring func(Bell)) {
+	d.pull(ctx, subjects.ControlConsumer, room, ring)
 }
 
-func pull(ctx context.Context, consumer jetstream.Consumer, n int, ring func(Bell)) error {
-	// The client asks the server to stop a tenth before this deadline, so no bell
-	// is sent to a reader that has left.
-	limited, cancel := context.WithTimeout(ctx, pullFor)
-	defer cancel()
-	batch, err := consumer.Fetch(n, jetstream.FetchContext(limited))
+// pull has one subscription for all its requests, unlike the client's Fetch, so
+// a bell that comes late, or as the worker stops, is not left to time out.
+func (d *Doorbell) pull(ctx context.Context, consumer string, room func(context.Context) int, ring func(Bell)) {
+	var wanted atomic.Int64
+	spent, closed := make(chan struct{}, 1), make(chan struct{})
+	inbox := d.conn.NewInbox()
+	sub, err := d.conn.Subscribe(inbox, func(msg *nats.Msg) {
+		meta, err := msg.Metadata()
+		if err == nil {
+			ring(Bell{Subject: msg.Subject, Seq: meta.Sequence.Stream, Reply: msg.Reply})
+		} else if msg.Header.Get("Status") != statusExpired {
+			_ = store.Sleep(ctx, pullPause)
+		}
+		if err != nil || wanted.Add(-1) == 0 {
+			select {
+			case spent <- struct{}{}:
+			default:
+			}
+		}
+	})
 	if err != nil {
-		return err
+		return // the connection is closed
 	}
-	for msg := range batch.Messages() {
-		if meta, err := msg.Metadata(); err == nil {
-			ring(Bell{Subject: msg.Subject(), Seq: meta.Sequence.Stream, Reply: msg.Reply()})
+	sub.SetClosedHandler(func(string) { close(closed) })
+	lost := time.NewTimer(pullFor)
+	defer lost.Stop()
+	for n := room(ctx); n > 0; n = room(ctx) {
+		wanted.Store(int64(n))
+		lost.Reset(pullFor + pullFor/4)
+		if d.conn.PublishRequest(d.prefix.Pull(consumer), inbox, fmt.Appendf(nil, `{"batch":%d,"expires":%d}`, n, pullFor)) != nil {
+			lost.Reset(pullPause)
+		}
+		select {
+		case <-spent:
+		case <-lost.C:
+		case <-ctx.Done():
 		}
 	}
-	if err := batch.Error(); !errors.Is(err, context.DeadlineExceeded) {
-		return err
+	if lost.Reset(pullFor); d.conn.IsConnected() && sub.Drain() == nil {
+		select {
+		case <-closed:
+		case <-lost.C:
+		}
 	}
-	return nil
+	_ = sub.Unsubscribe()
 }
 
 // Ack ends a bell. Like the others it takes nil, and ignores failure: the bell

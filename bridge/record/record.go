@@ -79,14 +79,20 @@ type Run struct {
 // epochZero is when epochs are counted from.
 var epochZero = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// NextEpoch returns the epoch of the session's next owner. A new record counts
-// on from the clock, in minutes, so that epochs go on rising when the name of an
-// expired session is used again.
-func (r *Session) NextEpoch() int32 {
-	if r.Epoch == 0 {
-		return int32(max(1, time.Since(epochZero).Minutes()))
+// NextEpoch returns the epoch of the session's next owner. The name of an
+// expired session may be used again, so a new record counts on from its last
+// event, or from the clock, in minutes, for readers whose memory outlasts that.
+func (r *Session) NextEpoch(ctx context.Context, s *store.Store, session string) (int32, error) {
+	if r.Epoch != 0 {
+		return r.Epoch + 1, nil
 	}
-	return r.Epoch + 1
+	epoch := int32(max(0, time.Since(epochZero).Minutes()))
+	last, err := s.Events.Last(ctx, s.Prefix.Events(session))
+	if last != nil {
+		event, _ := schema.ParseEvent(last.Data)
+		epoch = max(epoch, event.Epoch)
+	}
+	return epoch + 1, err
 }
 
 // Stored is a record with its place in the state stream.

@@ -35,6 +35,9 @@ func CheckFormat(what string, version int) error {
 // minPayload leaves room for a session's record beside a result.
 const minPayload = 32 << 10
 
+// maxReaders is how many may read the stored events at once; the server's default is 1,000.
+const maxReaders = 20_000
+
 // Config sizes the streams.
 type Config struct {
 	Prefix     subjects.Prefix
@@ -91,7 +94,7 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 	}{
 		{&s.Events, jetstream.StreamConfig{
 			Name: p.EventsStream(), Subjects: []string{p.Events(subjects.Any)},
-			MaxAge: cfg.Retention, MaxBytes: cfg.EventBytes, Duplicates: window,
+			MaxAge: cfg.Retention, MaxBytes: cfg.EventBytes, Duplicates: window, MaxConsumers: maxReaders,
 		}},
 		{&s.Results, jetstream.StreamConfig{
 			Name: p.ResultsStream(), Subjects: []string{s.Names.AllResults()},
@@ -134,6 +137,10 @@ func (s *Store) ensure(ctx context.Context, replicas int, want jetstream.StreamC
 			}
 			// Another worker may be doing the same; then its stream is the one.
 			_, createErr := s.JS.CreateStream(ctx, want)
+			if code(createErr) == jetstream.JSErrCodeMaximumConsumersLimit {
+				want.MaxConsumers = 0 // the account's own limit is lower
+				_, createErr = s.JS.CreateStream(ctx, want)
+			}
 			if stream, err = s.JS.Stream(ctx, want.Name); err != nil && createErr != nil {
 				err = createErr
 			}

@@ -18,7 +18,8 @@ type itemKey struct{ thread, id string }
 type item struct {
 	order    int
 	since    time.Time
-	streamed int                 // bytes of a message already published
+	streamed int // bytes of a message already published
+	phase    string
 	tool     *schema.ToolStarted // nil for a message
 }
 
@@ -33,10 +34,13 @@ func (r *run) open(key itemKey) *item {
 }
 
 func (r *run) itemStarted(ev *codex.Event, common schema.Common) {
-	if ev.Item.Type == codex.ItemUserMessage {
+	switch ev.Item.Type {
+	case codex.ItemUserMessage:
 		// New input cuts the message that was streaming.
 		r.discardMessages(ev.ThreadID)
-	} else {
+	case codex.ItemAgentMessage:
+		r.open(itemKey{ev.ThreadID, ev.ItemID}).phase = ev.Item.Phase
+	default:
 		r.startTool(ev, common)
 	}
 }
@@ -92,7 +96,7 @@ func (r *run) itemCompleted(ev *codex.Event, common schema.Common) {
 func (r *run) message(key itemKey, m *codex.Item, common schema.Common) {
 	// Some messages come without deltas, and a reader of tokens must get them too.
 	if streamed := r.open(key).streamed; streamed < len(m.Text) {
-		r.host.Emit(&schema.TokenMessage{Common: common, Item: key.id, Text: m.Text[streamed:]})
+		r.host.Emit(&schema.TokenMessage{Common: common, Item: key.id, Text: m.Text[streamed:], Phase: m.Phase})
 	}
 	delete(r.items, key)
 	r.host.Emit(&schema.MessageCompleted{Common: common, Item: key.id, Text: m.Text, Phase: m.Phase})
@@ -128,7 +132,7 @@ func (r *run) closeItems(match func(itemKey, *item) bool) {
 		delete(r.items, key)
 		if it.tool != nil {
 			r.host.Emit(&schema.ToolCompleted{Common: common, Item: key.id, Status: schema.Aborted, DurationMS: time.Since(it.since).Milliseconds()})
-		} else {
+		} else if it.streamed > 0 {
 			r.host.Emit(&schema.MessageDiscarded{Common: common, Item: key.id})
 		}
 	}

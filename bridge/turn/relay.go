@@ -92,7 +92,8 @@ func (r *run) delta(ev *codex.Event, common schema.Common) {
 	token := &schema.Token{Common: common, Item: ev.ItemID, Text: ev.Text}
 	switch ev.Kind {
 	case codex.MessageDelta:
-		r.open(itemKey{ev.ThreadID, ev.ItemID}).streamed += len(ev.Text)
+		it := r.open(itemKey{ev.ThreadID, ev.ItemID})
+		it.streamed, token.Phase = it.streamed+len(ev.Text), it.phase
 		r.host.Emit((*schema.TokenMessage)(token))
 	case codex.MCPProgress:
 		token.Text += "\n"

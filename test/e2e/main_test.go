@@ -2,14 +2,17 @@
 package e2e
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
+	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -89,5 +92,45 @@ func write(t *testing.T, path, content string) {
 	t.Helper()
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func goClient(e *bridgetest.Env) *client.Client {
+	c, err := client.New(e.Conn)
+	if err != nil {
+		e.T.Fatal(err)
+	}
+	return c
+}
+
+// whole fetches the data of an event that was cut.
+func whole[D schema.Data](e *bridgetest.Env, dataref string) (data D) {
+	e.T.Helper()
+	body, err := goClient(e).Fetch(e.Context(), dataref)
+	if err == nil {
+		err = json.Unmarshal(body, &data)
+	}
+	if err != nil {
+		e.T.Fatalf("fetching %q: %v", dataref, err)
+	}
+	return data
+}
+
+// rejected waits for the refusal of the input that has this receipt.
+func rejected(e *bridgetest.Env, session, receipt string, code schema.Code, says ...string) {
+	t := e.T.(*testing.T)
+	t.Helper()
+	got := first(e, session, "", func(r *schema.InputRejected) bool { return schema.SeqID(r.Seq) == receipt })
+	equal(t, "the code of "+got.Message, got.Code, code)
+	contains(t, "the refusal", got.Message, says...)
+}
+
+// eventually polls for a state that no event announces.
+func eventually(e *bridgetest.Env, what string, reached func() bool) {
+	e.T.Helper()
+	for ctx := e.Context(); !reached(); time.Sleep(20 * time.Millisecond) {
+		if ctx.Err() != nil {
+			e.T.Fatalf("waited in vain for %s", what)
+		}
 	}
 }

@@ -194,7 +194,9 @@ func TestASubAgentIsLabelledAndEndsWithItsParent(t *testing.T) {
 	e.Approve(bridgetest.Always("allow"))
 	root := e.Config.Workspace.Root
 	childDone, lingering := make(chan struct{}), make(chan *model.Request, 1)
-	e.Model.On("the parent's task", model.Spawn("helpful child"), model.Spawn("lingering child"), model.All(model.Until(childDone), model.Say("Parent done.")))
+	// News of a child's end can cost the parent one more call.
+	parentDone := model.All(model.Until(childDone), model.Say("Parent done."))
+	e.Model.On("the parent's task", model.Spawn("helpful child"), model.Spawn("lingering child"), parentDone, parentDone)
 	e.Model.On("helpful child", model.Escalate("touch "+filepath.Join(root, "child"), "needs it"), model.Say("Child done."))
 	e.Model.On("lingering child", func(r *model.Request, reply *model.Reply) {
 		lingering <- r
