@@ -20,7 +20,7 @@ type Cluster struct {
 
 // StartCluster returns once JetStream is ready. The caller must Close it.
 func StartCluster(opts ...Option) (*Cluster, error) {
-	ports, err := freePorts(2 * clusterSize)
+	ports, err := FreePorts(2 * clusterSize)
 	if err != nil {
 		return nil, err
 	}

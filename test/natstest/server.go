@@ -63,7 +63,7 @@ type Server struct {
 
 // Start runs a server with a fresh file store. The caller must Close it.
 func Start(opts ...Option) (*Server, error) {
-	ports, err := freePorts(1)
+	ports, err := FreePorts(1)
 	if err != nil {
 		return nil, err
 	}
@@ -170,9 +170,9 @@ func (s *Server) options() (*server.Options, error) {
 
 func address(port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
-// freePorts picks below the range that systems give to outgoing connections,
+// FreePorts picks below the range that systems give to outgoing connections,
 // so that none of those takes the port of a stopped server.
-func freePorts(n int) ([]int, error) {
+func FreePorts(n int) ([]int, error) {
 	var ports []int
 	for range 100 * n {
 		port := 12000 + rand.IntN(20000)
