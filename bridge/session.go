@@ -236,6 +236,18 @@ func (s *session) tidy() error {
 	return nil
 }
 
+// tidyUnseen removes what earlier owners left, and this one had no cause to read.
+func (s *session) tidyUnseen() error {
+	left, err := s.log.Last(s.ctx)
+	if left == nil {
+		return err
+	}
+	for _, kind := range append([]subjects.Kind{subjects.Turn, subjects.Wake}, inbox.Controls...) {
+		s.saw(kind, left.Sequence)
+	}
+	return s.tidy()
+}
+
 // saw notes an entry that will have to be removed from the log.
 func (s *session) saw(kind subjects.Kind, seq uint64) {
 	s.untrimmed[kind] = max(s.untrimmed[kind], seq)
@@ -245,7 +257,11 @@ func (s *session) release() error {
 	if err := s.out.Flush(); err != nil {
 		return err
 	}
-	if err := s.tidy(); err != nil {
+	err := s.tidy()
+	if err == nil && s.head == nil {
+		err = s.tidyUnseen()
+	}
+	if err != nil {
 		return err
 	}
 	if s.seat.Expire && s.unused() {
