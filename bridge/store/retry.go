@@ -12,6 +12,7 @@ import (
 
 // JetStream's error codes that nats.go does not name.
 const (
+	codeNoPeers         jetstream.ErrorCode = 10005
 	codeStorageExceeded jetstream.ErrorCode = 10047
 	codeStoreFailed     jetstream.ErrorCode = 10077
 	codeDuplicateBusy   jetstream.ErrorCode = 10158
@@ -52,6 +53,10 @@ func Transient(err error) bool {
 	case codeWriteInFlight, codeDuplicateBusy:
 		return true
 	case jetstream.JSErrCodeStreamNotFound: // as a server that is still starting may say
+		return true
+	case jetstream.JSErrCodeStreamNameInUse: // by another worker's stream, which has no leader yet
+		return true
+	case codeNoPeers: // until the cluster's leader has heard from the other nodes
 		return true
 	case codeStorageExceeded:
 		return false
