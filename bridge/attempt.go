@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/archive"
-	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/policy"
 	"github.com/turnbridge/turnbridge/bridge/profile"
 	"github.com/turnbridge/turnbridge/bridge/record"
@@ -34,11 +34,14 @@ type attempt struct {
 	images    []string
 	connected bool
 	opened    opened
+	joined    *attach.Joined // on an attached server
+	silent    bool           // its events are not published
+	deaf      bool           // it takes no mail
 	relay
 }
 
 func (s *session) attempt(ctx context.Context, j *job) outcome {
-	a := &attempt{session: s, job: j, previous: s.view().Run}
+	a := &attempt{session: s, job: j, joined: j.joined, previous: s.view().Run}
 	if s.w.cfg.Observer != nil {
 		if parent := s.w.cfg.Observer.Job(s.name, j.ID, j.Traceparent, time.Since(j.submitted)); parent != "" {
 			ctx = codex.WithTrace(ctx, parent, "")
@@ -54,6 +57,10 @@ func (s *session) attempt(ctx context.Context, j *job) outcome {
 		if err == nil {
 			return a.run(ctx)
 		}
+	}
+	if a.joined != nil {
+		a.joined.Events.Close()
+	} else if a.opened.events != nil {
 		a.opened.events.Close()
 	}
 	// A thread that the record does not name must not serve the next job.
@@ -77,7 +84,7 @@ func (s *session) inherit(j *job) error {
 // prepare does all that comes before the turn, none of which is an effect of the job's.
 func (a *attempt) prepare(ctx context.Context) (err error) {
 	j, w := a.job, a.w
-	if j.wake {
+	if j.wake && a.joined == nil {
 		if err := a.inherit(j); err != nil {
 			return err
 		}
@@ -100,6 +107,9 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 			err = cmp.Or(context.Cause(ctx), err)
 		}
 	}()
+	if a.joined != nil {
+		return a.prepareAttached(ctx)
+	}
 	if err := a.prepareFiles(ctx); err != nil {
 		return err
 	}
@@ -135,17 +145,21 @@ func (a *attempt) prepareThread(ctx context.Context) error {
 	if refusal != nil {
 		return refusal
 	}
-	if a.prompt = j.Prompt; j.PromptFile != "" {
-		if a.prompt, err = a.place.Prompt(j.PromptFile, spec.Hidden...); err != nil {
-			return err
-		}
-	}
-	if len(j.Images) > 0 {
-		if a.images, err = a.place.Images(j.Images, spec.Hidden...); err != nil {
-			return err
-		}
+	if err := a.readInput(spec.Hidden); err != nil {
+		return err
 	}
 	a.opened, err = a.openThread(ctx, server.Client, j, spec)
+	return err
+}
+
+// readInput reads the job's files, but none that its commands could not.
+func (a *attempt) readInput(hidden []string) (err error) {
+	if a.prompt = a.job.Prompt; a.job.PromptFile != "" {
+		a.prompt, err = a.place.Prompt(a.job.PromptFile, hidden...)
+	}
+	if err == nil && len(a.job.Images) > 0 {
+		a.images, err = a.place.Images(a.job.Images, hidden...)
+	}
 	return err
 }
 
@@ -153,7 +167,7 @@ func (a *attempt) prepareThread(ctx context.Context) error {
 func (a *attempt) begin() (err error) {
 	j, old := a.job, a.view()
 	settings := old.Settings
-	if !j.wake {
+	if !j.wake && a.joined == nil {
 		if settings, err = record.KeepSettings(a.ctx, a.w.store, a.name, settings, j.Settings); err != nil {
 			return schema.Errorf(schema.CodeInvalidJob, "instructions: the job's settings cannot be stored: %v", err)
 		}
@@ -164,8 +178,8 @@ func (a *attempt) begin() (err error) {
 			run.Attempt++
 		}
 	}
-	run.Live, run.Lost, run.Prompted = true, nil, run.Prompted && !a.opened.fresh
-	if a.files.Repo == "" && a.policy.Sandbox != schema.ReadOnly {
+	run.Live, run.Lost, run.Prompted = true, nil, run.Prompted && !a.opened.fresh && a.joined == nil
+	if a.onPlainDisk() && a.policy.Sandbox != schema.ReadOnly {
 		run.Disk = a.w.workspace.Disk()
 	}
 	err = a.update(func(r *record.Session) {
@@ -178,6 +192,7 @@ func (a *attempt) begin() (err error) {
 		}
 		r.Run, r.RanOn, r.Settings, r.Scope = &run, a.w.cfg.WorkerID, settings, a.policy.Scope()
 		r.Workspace, r.Cwd = a.files, a.place.Cwd
+		a.offering(r)
 	})
 	if err != nil {
 		return err
@@ -239,26 +254,24 @@ func (a *attempt) run(ctx context.Context) outcome {
 	run := *rec.Run
 	a.relay = newRelay(a.ctx)
 	options := codex.TurnOptions{Input: a.input(&run), ClientID: a.carrier, OutputSchema: a.job.OutputSchema}
+	var shared *turn.Shared
+	if a.joined != nil {
+		shared = &turn.Shared{}
+	}
 	result := turn.Run(ctx, turn.Spec{
-		Client: client, Events: a.opened.events, Options: options,
+		Shared: shared, Client: client, Events: a.opened.events, Options: options,
 		Timeout: a.policy.Timeout, Stall: a.w.cfg.StallTimeout, MaxTokens: a.policy.MaxTokens, Used: run.Used, Total: rec.Total,
 		// The other turns on that process get a while to finish.
 		StopWithin: stopWithin, Abandon: func() { a.w.codex.Retire(client, 4*a.w.cfg.Lease) },
 	}, a)
-	a.relay.stop()
+	archiveErr := a.endRelay(result, true)
 
 	out := outcome{Err: result.Err, Text: result.Text, Effects: result.Effects}
 	if out.Err == nil && a.output != nil {
 		out.Output, out.Err = a.output.Parse(out.Text)
 	}
 	run.Used, run.Prompted = result.Used, run.Prompted || a.prompted
-	archiveErr := a.archiveHistory()
-	a.note(func(r *record.Session) {
-		a.steering = nil
-		a.box.TurnEnded(result.Flushed)
-		a.speaking = events.Job{}
-		r.Run, r.Total = &run, result.Total
-	})
+	a.note(func(r *record.Session) { r.Run, r.Total = &run, result.Total })
 	if err := cmp.Or(archiveErr, a.archiveFiles()); err != nil {
 		failure := schema.Errorf(schema.CodeArchiveFailed, "the session could not be archived, so it cannot move to another worker: %v", err)
 		if out.Err != nil {

@@ -48,16 +48,21 @@ func (w *Worker) holdBells(ctx context.Context) {
 	}
 }
 
-// offer passes bells to another worker. An empty answer means that none came.
+// offer passes bells to another worker.
 func (w *Worker) offer(ctx context.Context, instance string, ring dispatch.Ring) dispatch.Answer {
+	body, _ := json.Marshal(ring)
+	return dispatch.Answer(w.ask(ctx, w.cfg.Prefix.Worker(instance), body))
+}
+
+// ask returns another worker's answer, or "" if none comes soon.
+func (w *Worker) ask(ctx context.Context, subject string, body []byte) string {
 	ctx, cancel := context.WithTimeout(ctx, w.cfg.Lease/10)
 	defer cancel()
-	body, _ := json.Marshal(ring)
-	reply, err := w.store.Conn.RequestWithContext(ctx, w.cfg.Prefix.Worker(instance), body)
+	reply, err := w.store.Conn.RequestWithContext(ctx, subject, body)
 	if err != nil {
 		return ""
 	}
-	return dispatch.Answer(reply.Data)
+	return string(reply.Data)
 }
 
 func (w *Worker) offered(msg *nats.Msg) {

@@ -44,7 +44,7 @@ func (w *Worker) claim(seat *dispatch.Seat) (*record.Stored, error) {
 		var answer dispatch.Answer
 		vacant := rec.Owner == "" || rec.Owner == w.instance
 		if !vacant {
-			ring.Owned, ring.Pinned = true, w.elsewhere(&rec.Session)
+			ring.Owned, ring.Pinned = true, w.attached() || w.elsewhere(&rec.Session)
 			if answer = w.offer(w.running, rec.Owner, ring); answer == "" {
 				seat.DropSlot()
 				vacant, err = w.lease.Dead(w.running, rec.Owner)
@@ -53,9 +53,11 @@ func (w *Worker) claim(seat *dispatch.Seat) (*record.Stored, error) {
 				return nil, err
 			}
 		}
-		if holder := w.holder(&rec.Session); vacant && holder != "" && !seat.Expire {
-			ring.Owned, ring.Pinned, vacant = false, true, false
-			answer = w.offer(w.running, holder, ring)
+		if vacant && !seat.Expire {
+			if holder := w.holder(w.running, seat.Session, &rec.Session); holder != "" {
+				ring.Owned, ring.Pinned, vacant = false, true, false
+				answer = w.offer(w.running, holder, ring)
+			}
 		}
 		switch {
 		case vacant:
@@ -92,21 +94,4 @@ func (w *Worker) take(seat *dispatch.Seat, rec *record.Stored) error {
 	err = rec.Save(w.living, w.store, seat.Session, w.instance)
 	rec.Owner = previous
 	return err
-}
-
-// elsewhere reports whether the session's files are on a disk that this worker lacks.
-func (w *Worker) elsewhere(rec *record.Session) bool {
-	return rec.Workspace.Disk != "" && rec.Workspace.Disk != w.workspace.Disk()
-}
-
-// holder returns a live worker that has the disk which this one lacks, if there is one.
-func (w *Worker) holder(rec *record.Session) string {
-	if w.elsewhere(rec) {
-		for _, beat := range w.lease.Workers() {
-			if beat.Disk == rec.Workspace.Disk && !beat.Draining {
-				return beat.Instance
-			}
-		}
-	}
-	return ""
 }

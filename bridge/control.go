@@ -100,7 +100,7 @@ func (s *session) receive(e *inbox.Entry) error {
 		switch {
 		case s.steering != nil:
 			signal(s.steering)
-		case s.preparing:
+		case s.preparing, s.guest != nil:
 		case r.History.Thread == "":
 			s.box.Waiting(schema.ReasonNoSession)
 		default:

@@ -122,7 +122,12 @@ func (s *session) forget() error {
 		func() error {
 			return s.patiently(func() error { return s.w.workspace.Remove(s.ctx, s.name, old.Workspace) })
 		},
-		func() error { return archive.RemoveLocal(old.History, s.w.profile.Home()) },
+		func() error {
+			if s.w.attached() || old.Attached != nil {
+				return nil
+			}
+			return archive.RemoveLocal(old.History, s.w.profile.Home())
+		},
 		func() error { return state.Trim(s.ctx, s.w.store.Names.Settings(s.name), s.rec.Revision) },
 		func() error { return state.Delete(s.ctx, s.rec.Revision) },
 	} {

@@ -73,7 +73,7 @@ func (w *Worker) resume() {
 		return
 	}
 	// Codex reads its login when it starts, so only a new process sees a new one.
-	if server := w.server.Load(); i.code == schema.CodeAuthFailed && server != nil {
+	if server := w.server.Load(); i.code == schema.CodeAuthFailed && server != nil && !w.attached() {
 		w.codex.Retire(server.Client, w.cfg.DrainTimeout)
 	}
 	i.code = ""

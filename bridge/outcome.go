@@ -71,13 +71,11 @@ func (s *session) finish(j *job, result outcome) error {
 	s.finishing.Lock()
 	defer s.finishing.Unlock()
 	finished := &schema.TurnFinished{
-		Status: schema.Completed, Text: result.Text, Output: result.Output, Error: result.Err, Metadata: j.Metadata, Seq: j.seq,
+		Status: statusOf(result.Err), Text: result.Text, Output: result.Output, Error: result.Err, Metadata: j.Metadata, Seq: j.seq,
 	}
 	var code schema.Code
 	if result.Err != nil {
-		if code, finished.Status = result.Err.Code, schema.Failed; code == schema.CodeCancelled {
-			finished.Status = schema.Cancelled
-		}
+		code = result.Err.Code
 	}
 	if run := s.view().Run; run != nil && !j.early {
 		finished.Usage, finished.DurationMS = run.Used, time.Since(run.Since).Milliseconds()
@@ -97,6 +95,16 @@ func (s *session) finish(j *job, result outcome) error {
 	j.over = true
 	s.w.log.Info("job finished", "session", s.name, "seq", j.seq, "status", finished.Status, "code", code, "ms", finished.DurationMS)
 	return s.file()
+}
+
+func statusOf(failure *schema.Error) schema.Status {
+	switch {
+	case failure == nil:
+		return schema.Completed
+	case failure.Code == schema.CodeCancelled:
+		return schema.Cancelled
+	}
+	return schema.Failed
 }
 
 // advance moves the record past the job at its head.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/dispatch"
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/inbox"
@@ -41,25 +42,52 @@ func (s *session) step() (state, error) {
 	if s.head == nil && s.scanned < s.view().Cancel.Before {
 		return again, nil
 	}
-	j := s.head
-	if j == nil {
-		j = s.wake()
-	}
-	if j == nil {
-		s.hadTurn = false
-		s.seat.Clear(s.scanned)
-		if seat.Leaving || (s.seat.Expire && !s.hadInput) {
-			return leave, nil
+	if s.head != nil {
+		if settled, err := s.settle(s.head); settled || err != nil {
+			if s.afterJob(); s.w.running.Err() != nil {
+				return leave, err
+			}
+			return again, err
 		}
-		return resting, nil
 	}
-	if settled, err := s.settle(j); settled || err != nil {
-		if s.afterJob(); seat.Leaving && s.w.running.Err() != nil {
+	free, wait := true, again
+	if s.guest != nil && !s.seat.Expire {
+		var err error
+		s.guest.settleFollower(false)
+		if free, wait, err = s.look(); err != nil || wait == leave {
 			return leave, err
 		}
-		return again, err
 	}
-	return s.schedule(j, seat)
+	j := s.next()
+	switch {
+	case j == nil:
+		s.hadTurn = false
+		s.seat.Clear(s.scanned)
+		if seat.Leaving || (s.seat.Expire && !s.hadInput) || (s.seat.Expire && s.guest != nil) {
+			return leave, nil
+		} else if wait == busy {
+			return busy, nil
+		}
+		return resting, nil
+	case seat.Leaving || s.out.Exhausted() || (s.seat.Expire && s.guest != nil):
+		return leave, nil
+	case !free:
+		s.seat.DropSlot()
+		return wait, nil
+	case s.guest != nil && s.guest.refusal != nil:
+		defer s.afterJob()
+		return again, s.finish(j, outcome{Err: s.guest.refusal})
+	}
+	return s.schedule(j, s.seat.View())
+}
+
+// next returns the job to run next, or nil. Mail for a thread that cannot be
+// driven waits until it can.
+func (s *session) next() *job {
+	if s.head != nil || (s.guest != nil && s.guest.refusal != nil) {
+		return s.head
+	}
+	return s.wake()
 }
 
 // confirm checks, after a lapse of the lease, that the session is still ours.
@@ -143,9 +171,8 @@ func (s *session) settle(j *job) (bool, error) {
 		failure = schema.Errorf(schema.CodeInvalidJob, "%v", j.Err)
 	case j.Expires > 0 && (rec.Run == nil || rec.Run.Lost == nil) && time.Since(j.submitted) > time.Duration(j.Expires):
 		failure = schema.Errorf(schema.CodeExpired, "expires: the job waited for longer than %s", time.Duration(j.Expires))
-	case s.needsDisk(j) && !s.diskSought.IsZero() && time.Since(s.diskSought) > s.w.cfg.WorkspaceWait:
-		failure = schema.Errorf(schema.CodeWorkspaceUnavailable,
-			"the session's files are in the workspace of the worker %q, and no worker that has it came within %s; reset starts afresh", rec.RanOn, s.w.cfg.WorkspaceWait)
+	case s.guest != nil && attach.CheckJob(j.Job.Job) != nil && attach.IsThreadID(s.name):
+		failure = attach.CheckJob(j.Job.Job)
 	default:
 		return false, nil
 	}
@@ -166,7 +193,7 @@ func cancelled(reason string) *schema.Error {
 
 func (s *session) needsDisk(j *job) bool {
 	rec := s.view()
-	return s.w.elsewhere(&rec) && (!j.Reset || rec.Run != nil)
+	return s.w.elsewhere(&rec) && (!j.Reset || rec.Run != nil || s.w.attached())
 }
 
 // schedule starts a job if the seat has a slot that it may keep, and otherwise
@@ -174,16 +201,23 @@ func (s *session) needsDisk(j *job) bool {
 func (s *session) schedule(j *job, seat dispatch.View) (state, error) {
 	rec := s.view()
 	switch {
-	case seat.Leaving || s.out.Exhausted():
-		return leave, nil
+	case seat.Work == 0 && s.guest != nil && !s.guest.ready:
+		s.guest.ready = true
+		return again, s.requeue()
 	case seat.Work == 0:
 		return resting, nil // its bell is in the queue
-	case s.needsDisk(j) && s.w.holder(&rec) != "":
+	case s.needsDisk(j) && s.w.holder(s.ctx, s.name, &rec) != "":
 		return leave, nil
+	case s.needsDisk(j) && !s.diskSought.IsZero() && time.Since(s.diskSought) > s.w.cfg.WorkspaceWait:
+		defer s.afterJob()
+		return again, s.finish(j, outcome{Err: schema.Errorf(schema.CodeWorkspaceUnavailable,
+			"the session's files are in the workspace of the worker %q, and no worker that has it came within %s; reset starts afresh", rec.RanOn, s.w.cfg.WorkspaceWait)})
 	case s.needsDisk(j):
 		if s.diskSought.IsZero() {
 			s.diskSought = time.Now()
-			s.out.Emit(j.ref(), &schema.TurnWarning{Message: "waiting for a worker that has the session's workspace, last on " + rec.RanOn})
+			if !j.wake {
+				s.out.Emit(j.ref(), &schema.TurnWarning{Message: "waiting for a worker that has the session's workspace, last on " + rec.RanOn})
+			}
 		}
 		s.seat.DropSlot()
 		return seeking, nil
@@ -197,6 +231,9 @@ func (s *session) schedule(j *job, seat dispatch.View) (state, error) {
 	s.head, s.running, s.hadTurn, s.diskSought = j, cancel, true, time.Time{}
 	s.note(func(*record.Session) { s.preparing = true })
 	term := s.term
+	if s.guest != nil {
+		j.joined = s.guest.handOver()
+	}
 	go func() {
 		defer context.AfterFunc(s.w.running, func() { cancel(context.Cause(s.w.running)) })()
 		defer context.AfterFunc(term, func() { cancel(errLapsed) })()
@@ -232,9 +269,10 @@ type job struct {
 	inbox.Job
 	seq       uint64
 	submitted time.Time
-	wake      bool // mail started it
-	unique    bool // no earlier job has its id
-	early     bool // it is cancelled ahead of its turn
+	wake      bool           // mail started it
+	unique    bool           // no earlier job has its id
+	early     bool           // it is cancelled ahead of its turn
+	joined    *attach.Joined // its thread, on an attached server
 	over      bool
 }
 

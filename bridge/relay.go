@@ -11,6 +11,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/approval"
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/record"
+	"github.com/turnbridge/turnbridge/bridge/turn"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
 )
@@ -38,9 +39,25 @@ func newRelay(ctx context.Context) relay {
 	return r
 }
 
-func (r *relay) stop() {
-	r.end()
-	r.helpers.Wait()
+// endRelay archives the turn's history, and settles the mail by it. An attached
+// server keeps its own: if its turn was seen from the offer of mail to its end,
+// no mail is in doubt.
+func (a *attempt) endRelay(result turn.Result, sawOffer bool) error {
+	a.end()
+	a.helpers.Wait()
+	err := a.archiveHistory()
+	reason := schema.ReasonTurnEnded
+	if a.joined != nil && a.joined.Client.Err() != nil {
+		reason = schema.ReasonNoDaemon
+	}
+	a.note(func(r *record.Session) {
+		a.steering = nil
+		a.box.TurnEnded(result.Flushed || a.joined != nil, reason)
+		if a.speaking = (events.Job{}); result.Flushed && sawOffer {
+			r.Offered = ""
+		}
+	})
+	return err
 }
 
 // each calls f whenever c receives, until the turn is over or f says no more.
@@ -60,6 +77,9 @@ func (r *relay) each(c <-chan struct{}, f func() bool) {
 }
 
 func (a *attempt) Emit(data schema.Data) {
+	if a.silent {
+		return
+	}
 	if !a.wrote && events.Writes(data) {
 		if a.wrote = true; a.policy.Sandbox != schema.ReadOnly {
 			a.bindToDisk()
@@ -68,9 +88,11 @@ func (a *attempt) Emit(data schema.Data) {
 	a.out.Emit(a.job.ref(), data)
 }
 
+func (a *attempt) onPlainDisk() bool { return a.files.Repo == "" && a.joined == nil }
+
 // bindToDisk notes that the session may have written to the plain workspace.
 func (a *attempt) bindToDisk() {
-	if a.files.Repo == "" {
+	if a.onPlainDisk() {
 		a.note(func(r *record.Session) { r.Workspace.Disk = a.w.workspace.Disk() })
 	}
 }
@@ -83,6 +105,9 @@ func (a *attempt) Room() <-chan struct{} {
 }
 
 func (a *attempt) Began(turnID string) {
+	if a.deaf {
+		return
+	}
 	signal(a.mail) // for what did not fit in the first input
 	a.each(a.mail, func() bool { return a.steer(turnID) })
 	a.each(a.progress, func() bool {
@@ -107,6 +132,9 @@ func (a *attempt) steer(turnID string) bool {
 		a.mu.Unlock()
 		if input == nil {
 			return true
+		}
+		if a.joined != nil && a.view().Offered == "" && a.update(a.offering) != nil {
+			return false
 		}
 		err := a.thread.client.Steer(a.alive, a.thread.id, turnID, carrier, input...)
 		if err == nil {
@@ -140,7 +168,7 @@ func (a *attempt) Progressed() { signal(a.progress) }
 
 func (a *attempt) Approve(ctx context.Context, data *schema.ApprovalRequested) schema.Reply {
 	data.Metadata, data.Deadline = a.job.Metadata, time.Now().Add(a.policy.ApprovalTimeout)
-	request := approval.Request{Session: a.name, Job: a.job.ref(), Out: a.out, Data: data}
+	request := approval.Request{Session: a.name, Job: a.job.ref(), Out: a.out, Data: data, Elsewhere: turn.ErrAnsweredElsewhere}
 	if a.policy.Mode != schema.ModeAsk {
 		return approval.Rule(request, schema.Deny, "the job's mode is "+string(a.policy.Mode))
 	}

@@ -16,17 +16,27 @@ type server struct {
 }
 
 func (w *Worker) openCodex() (err error) {
-	w.cfg.Codex.StateDir = w.cfg.StateDir
-	if w.profile, err = profile.New(w.cfg.Codex); err != nil {
-		return err
-	}
-	command := w.profile.Command()
-	command.Watchdog = w.cfg.Watchdog
-	if _, err := codex.Find(command.Path); err != nil {
-		return err
-	}
 	// A turn stops reading only while NATS is away, and the lease bounds that.
-	w.codex = codex.NewSupervisor(command, codex.Options{ClientVersion: w.cfg.Version, Patience: 24 * time.Hour, Logger: w.log})
+	options := codex.Options{ClientVersion: w.cfg.Version, Patience: 24 * time.Hour, Logger: w.log}
+	if w.attached() {
+		endpoint, err := codex.ParseEndpoint(w.cfg.Endpoint, w.cfg.Codex.Home)
+		if err != nil {
+			return err
+		}
+		endpoint.Token, options.Shared, options.PingInterval = w.cfg.EndpointToken, true, daemonPatience
+		w.codex = codex.NewEndpointSupervisor(endpoint, options)
+	} else {
+		w.cfg.Codex.StateDir = w.cfg.StateDir
+		if w.profile, err = profile.New(w.cfg.Codex); err != nil {
+			return err
+		}
+		command := w.profile.Command()
+		command.Watchdog = w.cfg.Watchdog
+		if _, err := codex.Find(command.Path); err != nil {
+			return err
+		}
+		w.codex = codex.NewSupervisor(command, options)
+	}
 	w.onClose(func() { _ = w.codex.Close() })
 	return nil
 }
@@ -39,7 +49,7 @@ func (w *Worker) connect(ctx context.Context) (*server, error) {
 		return last, nil
 	}
 	var defaults codex.Defaults
-	if err == nil {
+	if err == nil && !w.attached() {
 		defaults, err = client.Defaults(ctx)
 	}
 	if err != nil {
@@ -70,6 +80,7 @@ func (w *Worker) warmUp(ctx context.Context) {
 			case <-ctx.Done():
 			}
 		}
-		_ = store.Sleep(ctx, w.cfg.Lease/3)
+		// The supervisor backs off too, up to two seconds.
+		_ = store.Sleep(ctx, time.Second)
 	}
 }

@@ -45,7 +45,8 @@ type session struct {
 
 	// The running job's, and between jobs the loop's.
 	thread   *thread
-	replaced bool // the archive still holds an earlier thread's history
+	guest    *guest // set on an attached worker
+	replaced bool   // the archive still holds an earlier thread's history
 
 	finishing sync.Mutex // one result at a time, since the record holds only one
 
@@ -72,6 +73,9 @@ func (w *Worker) own(seat *dispatch.Seat, rec record.Stored) error {
 	s.out = events.Open(s.ctx, w.store, s.name, rec.Epoch, w.instance, w.observe)
 	s.box = mailbox.New(w.store.Names.Key, func(data schema.Data) { s.out.Emit(s.speaking, data) })
 	seat.Clear(rec.Cleared)
+	if w.attached() && !w.elsewhere(&rec.Session) {
+		s.guest = &guest{}
+	}
 
 	err := s.recover(crashed)
 	if err == nil {
@@ -80,6 +84,10 @@ func (w *Worker) own(seat *dispatch.Seat, rec record.Stored) error {
 	if s.running != nil {
 		s.fail(err)
 		<-s.ended
+	}
+	if s.guest != nil {
+		s.guest.settleFollower(true)
+		s.part()
 	}
 	// Before the release: the next owner may share this Codex home.
 	s.unload()
@@ -119,12 +127,14 @@ func (s *session) serve() error {
 		}
 		pause := s.w.cfg.IdleTimeout - time.Since(active)
 		switch {
-		case state == resting && pause <= 0:
+		case state == resting && pause <= 0 && !s.mirrors():
 			return nil
+		case state == resting && s.guest != nil:
+			pause = lookEvery
 		case state == resting:
 			s.seat.Rest()
 		case state == seeking:
-			pause = s.w.cfg.Lease / 10
+			pause = lookEvery
 		default:
 			pause = time.Hour
 		}
@@ -136,6 +146,7 @@ func (s *session) serve() error {
 		case <-wait.C:
 			continue
 		case <-s.seat.Changed():
+		case <-s.guest.stirred():
 		case err := <-s.ended:
 			if s.running = nil; err != nil {
 				return err

@@ -123,7 +123,9 @@ func (s *session) unload() {
 	s.thread = nil
 	ctx, cancel := context.WithTimeout(s.w.living, 2*stopWithin)
 	defer cancel()
-	if err := t.client.Unload(ctx, t.id); err != nil && !errors.Is(err, codex.ErrClosed) {
+	if s.w.attached() {
+		_ = t.client.Unsubscribe(ctx, t.id) // or the connection's end does it
+	} else if err := t.client.Unload(ctx, t.id); err != nil && !errors.Is(err, codex.ErrClosed) {
 		// Left loaded, it would ignore the next job's permissions and miss other workers' turns.
 		s.w.log.Warn("a thread did not unload; replacing Codex", "session", s.name, "error", err)
 		s.w.codex.Retire(t.client, s.w.cfg.DrainTimeout)
@@ -133,6 +135,9 @@ func (s *session) unload() {
 // archiveHistory stores what the thread's history has gained, and notes that
 // in the record together with the mail that it holds.
 func (s *session) archiveHistory() error {
+	if s.w.attached() {
+		return nil
+	}
 	old := s.view().History
 	mark := old
 	var refs []string

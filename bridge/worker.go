@@ -16,6 +16,7 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/approval"
 	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/dispatch"
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/inbox"
@@ -43,7 +44,8 @@ type Worker struct {
 	started  time.Time
 
 	roles     policy.Roles
-	profile   *profile.Profile
+	profile   *profile.Profile // nil if attached
+	bounds    attach.Bounds
 	codex     *codex.Supervisor
 	store     *store.Store
 	archive   *archive.Archive
@@ -121,6 +123,7 @@ func (w *Worker) open(ctx context.Context, nc *nats.Conn) (err error) {
 	if w.workspace, err = workspace.New(cfg.Workspace, w.store.JS, cfg.Prefix); err != nil {
 		return err
 	}
+	w.bounds = attach.Bounds{Workspace: w.workspace.Root(), Limits: cfg.Limits}
 	if w.bells, err = inbox.NewDoorbell(ctx, w.store, cfg.Lease/3); err != nil {
 		return fmt.Errorf("the inbox's consumers: %w", err)
 	}
@@ -141,11 +144,15 @@ func (w *Worker) open(ctx context.Context, nc *nats.Conn) (err error) {
 		return err
 	}
 	w.onClose(lookups.Stop)
-	offers, err := nc.Subscribe(cfg.Prefix.Worker(w.instance), w.offered)
-	if err != nil {
-		return err
+	for subject, handler := range map[string]nats.MsgHandler{
+		cfg.Prefix.Worker(w.instance): w.offered, cfg.Prefix.Threads(w.instance): w.askedForThread,
+	} {
+		sub, err := nc.Subscribe(subject, handler)
+		if err != nil {
+			return err
+		}
+		w.onClose(func() { _ = sub.Unsubscribe() })
 	}
-	w.onClose(func() { _ = offers.Unsubscribe() })
 	return store.Do(ctx, nc.FlushWithContext)
 }
 
@@ -154,7 +161,10 @@ func (w *Worker) takeLease(ctx context.Context) (err error) {
 		Instance: w.instance, Length: w.cfg.Lease, Dir: w.cfg.StateDir, Describe: w.describe, Alive: w.codex.Feed,
 		Lapsed: func() {
 			w.log.Warn("lease lapsed; stopping all turns")
-			w.codex.Kill()
+			// An attached server is not ours to kill; its turns are interrupted.
+			if !w.attached() {
+				w.codex.Kill()
+			}
 		},
 	})
 	if err != nil {
@@ -171,7 +181,7 @@ func (w *Worker) takeLease(ctx context.Context) (err error) {
 
 func (w *Worker) describe() lease.Beat {
 	_, running := w.board.Load()
-	return lease.Beat{Disk: w.workspace.Disk(), WorkerStatus: schema.WorkerStatus{
+	return lease.Beat{Disk: w.workspace.Disk(), Attached: w.attached(), WorkerStatus: schema.WorkerStatus{
 		Worker: w.cfg.WorkerID, Version: w.cfg.Version, Slots: w.cfg.Concurrency, Running: running,
 		Paused: w.intake.cause(), Draining: w.taking.Err() != nil, Started: w.started,
 	}}
@@ -200,6 +210,9 @@ func (w *Worker) serve() {
 	loops.Go(func() { w.holdBells(listening) })
 	loops.Go(func() { w.keepHouse(w.taking) })
 	loops.Go(func() { w.warmUp(w.taking) })
+	if w.attached() {
+		loops.Go(func() { w.discover(w.taking) })
+	}
 
 	// Once the turns are told to stop, NATS gets a bounded time to take the results.
 	var lastChance sync.WaitGroup

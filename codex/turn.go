@@ -88,6 +88,16 @@ func (c *Client) CleanTerminals(ctx context.Context, threadID string) error {
 	return c.call(ctx, threadID, "thread/backgroundTerminals/clean", threadParams{threadID}, nil)
 }
 
+type terminalParams struct {
+	ThreadID  string `json:"threadId"`
+	ProcessID string `json:"processId"`
+}
+
+// EndTerminal kills one of a thread's running commands.
+func (c *Client) EndTerminal(ctx context.Context, threadID, processID string) error {
+	return c.call(ctx, threadID, "thread/backgroundTerminals/terminate", terminalParams{threadID, processID}, nil)
+}
+
 var errStillBusy = fmt.Errorf("%w: the thread has not stopped", ErrTimeout)
 
 // Halt stops whichever turn is active in a thread, kills the thread's commands,

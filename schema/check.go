@@ -17,6 +17,10 @@ func SeqID(seq uint64) string { return "seq-" + strconv.FormatUint(seq, 10) }
 // WakeID is the id of the job that the mail with this seq starts.
 func WakeID(seq uint64) string { return "wake-" + strconv.FormatUint(seq, 10) }
 
+// TerminalID stands for the job in the events of a turn that an attached
+// thread's owner started.
+func TerminalID(turn string) string { return "terminal-" + turn }
+
 // ParseSeqID is the reverse of [SeqID].
 func ParseSeqID(id string) (seq uint64, ok bool) {
 	seq, err := strconv.ParseUint(strings.TrimPrefix(id, "seq-"), 10, 64)

@@ -133,3 +133,6 @@ func IsInbox(subject string) bool { return strings.HasPrefix(subject, "_INBOX") 
 
 // Worker is where one worker process is reached by the others.
 func (p Prefix) Worker(instance string) string { return string(p) + "._worker." + instance }
+
+// Threads is where an attached worker is asked whether it has a thread.
+func (p Prefix) Threads(instance string) string { return p.Worker(instance + "-threads") }

@@ -49,6 +49,8 @@ type Request struct {
 	Job     events.Job
 	Out     *events.Outbox
 	Data    *schema.ApprovalRequested
+	// Elsewhere is the cause with which the asking ends if somebody has answered Codex directly.
+	Elsewhere error
 }
 
 type pending struct {
@@ -91,6 +93,9 @@ func (d *Desk) Ask(owning, asking context.Context, r Request) schema.Reply {
 		listed = d.wait(owning, asking, p, event)
 	}
 	d.mu.Lock()
+	if r.Elsewhere != nil && errors.Is(context.Cause(asking), r.Elsewhere) {
+		p.settle(outcome{schema.Reply{By: "terminal"}, schema.CauseElsewhere})
+	}
 	p.settle(outcome{schema.Reply{Decision: schema.Deny}, schema.CauseTurnEnded})
 	delete(d.byID, r.Data.Approval)
 	for _, reply := range p.replies {

@@ -175,12 +175,12 @@ func (b *Box) Archived(refs []string) {
 
 // TurnEnded makes all that is left wait again. If flushed, the history is known
 // to hold what Codex has shown, so that is removed.
-func (b *Box) TurnEnded(flushed bool) {
+func (b *Box) TurnEnded(flushed bool, reason string) {
 	b.remove(func(l *letter) bool { return flushed && l.shown })
 	for _, l := range b.letters {
 		l.carrier, l.shown = "", false
 	}
-	b.Waiting(schema.ReasonTurnEnded)
+	b.Waiting(reason)
 }
 
 func (b *Box) remove(delivered func(*letter) bool) {

@@ -12,6 +12,7 @@ import (
 	fastjson "github.com/goccy/go-json"
 
 	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/policy"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/bridge/workspace"
@@ -49,6 +50,11 @@ type Session struct {
 	Cwd       string          `json:"cwd,omitempty"` // of the last turn, on its worker
 	Scope     policy.Scope    `json:"scope,omitzero"`
 	Grants    []string        `json:"grants,omitempty"` // actions allowed for the session
+
+	// Attached is set for a thread of an attached server's. Offered then names the
+	// turn from which its history must be searched for mail whose fate is unknown.
+	Attached *attach.Permissions `json:"attached,omitempty"`
+	Offered  string              `json:"offered,omitempty"`
 
 	// Closing is a result that is committed, but perhaps not yet announced and filed.
 	Closing *Result `json:"-"`

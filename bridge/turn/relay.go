@@ -65,7 +65,9 @@ func (r *run) handle(ctx context.Context, ev *codex.Event) {
 	case codex.Requested:
 		r.ask(ctx, ev.Request, common)
 	case codex.RequestResolved:
-		if cancel := r.approvals[ev.RequestID]; cancel != nil {
+		if cancel := r.approvals[ev.RequestID]; cancel != nil && r.Shared != nil && !r.over {
+			cancel(ErrAnsweredElsewhere)
+		} else if cancel != nil {
 			cancel(nil)
 		}
 	case codex.ReviewCompleted:

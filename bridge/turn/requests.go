@@ -57,6 +57,7 @@ func (r *run) answer(d decision) {
 	}
 	switch {
 	case r.over:
+		d.request.Cancel()
 	case d.reply.Decision.Allows():
 		answer := codex.Answer{Content: d.reply.Content, Answers: map[string][]string{}}
 		for id, words := range d.reply.Answers {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,7 +41,9 @@ type Spec struct {
 	Stall     time.Duration // of silence, while no tool runs and no approval waits
 	MaxTokens int64         // 0: no limit
 	Used      schema.Usage  // by the job's earlier attempts
-	Total     schema.Usage  // of the thread so far, as last reported
+	Total     schema.Usage  // of the thread so far, as last reported; not used if Shared
+
+	Shared *Shared
 
 	// StopWithin is how long Codex has to stop the turn when asked. After that
 	// Abandon is called, which must see to it that the process ends.
@@ -102,16 +105,28 @@ func Run(ctx context.Context, spec Spec, host Host) Result {
 		totals: map[string]schema.Usage{}, approvals: map[string]context.CancelCauseFunc{}, decided: make(chan decision),
 		deadline: time.Now().Add(spec.Timeout),
 	}
-	r.Result.Used, r.totals[r.thread] = spec.Used, spec.Total
+	if r.Result.Used = spec.Used; r.Shared == nil {
+		r.totals[r.thread] = spec.Total
+	}
 	r.touch()
 	helping, stopHelping := context.WithCancel(context.WithoutCancel(ctx))
-	r.start(ctx)
+	if s := r.Shared; s != nil && s.Follow != "" {
+		r.id, s.known, s.guest = s.Follow, true, true
+		r.host.Began(r.id)
+		r.handleAll(helping, s.Backlog)
+	} else {
+		r.start(ctx)
+	}
 	stopped := r.loop(ctx, helping)
 
 	// From here on nothing reads the events, so they must not queue.
-	agents := r.Events.Agents()
+	agents := r.agents()
 	r.Events.Close()
-	if !stopped {
+	switch {
+	case stopped:
+	case r.Shared != nil:
+		r.host.Emit(&schema.TurnWarning{Message: "the attached Codex did not confirm that the turn has stopped"})
+	default:
 		r.Abandon()
 		<-r.Client.Done()
 	}
@@ -132,6 +147,9 @@ func (r *run) start(ctx context.Context) {
 	limit := time.AfterFunc(min(r.Stall, r.Timeout), cancel)
 	defer limit.Stop()
 	defer context.AfterFunc(ctx, func() { limit.Reset(r.StopWithin) })()
+	if r.Shared != nil {
+		r.Shared.terminals, _ = r.Client.ListTerminals(call, r.thread) // a server that fails this fails the start too
+	}
 	var err error
 	if r.id, err = r.Client.StartTurn(call, r.thread, r.Options); err == nil {
 		r.host.Began(r.id)
@@ -156,7 +174,8 @@ func (r *run) loop(ctx, helping context.Context) bool {
 	for {
 		if r.over && r.halted == nil {
 			r.endApprovals()
-			if r.Flushed && r.Err == nil && r.tools == 0 && len(r.Events.Agents()) == 0 {
+			theirs := r.Shared != nil && (r.Shared.guest || r.id == "")
+			if theirs || (r.Flushed && r.Err == nil && r.tools == 0 && len(r.agents()) == 0) {
 				return true
 			}
 			r.halted = make(chan error, 1)
@@ -202,14 +221,31 @@ func (r *run) loop(ctx, helping context.Context) bool {
 
 func (r *run) take(ctx context.Context, batch []codex.Event) ([]codex.Event, error) {
 	batch, err := r.Events.Take(batch[:0])
+	r.handleAll(ctx, batch)
+	clear(batch)
+	return batch, err
+}
+
+func (r *run) handleAll(ctx context.Context, batch []codex.Event) {
 	if len(batch) > 0 {
 		r.touch()
 	}
 	for i := range batch {
-		r.handle(ctx, &batch[i])
+		if r.Shared == nil || r.Shared.admits(r, &batch[i]) {
+			r.handle(ctx, &batch[i])
+		}
 	}
-	clear(batch)
-	return batch, err
+}
+
+// agents lists the sub-agents that are this turn's to stop.
+func (r *run) agents() []string {
+	return slices.DeleteFunc(r.Events.Agents(), func(thread string) bool {
+		if r.Shared == nil {
+			return false
+		}
+		_, ours := r.Shared.agents.Load(thread)
+		return !ours || r.Shared.Follow != ""
+	})
 }
 
 func (r *run) touch() { r.heard, r.probeAt = time.Now(), min(probeAfter, r.Stall/2) }
@@ -269,10 +305,15 @@ func (r *run) probe(ctx context.Context) *codex.Turn {
 func (r *run) halt(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.StopWithin)
 	defer cancel()
-	halted := map[string]bool{}
+	halted := map[string]bool{r.thread: r.Shared != nil}
+	if r.Shared != nil {
+		if err := r.Shared.halt(ctx, r); err != nil {
+			return err
+		}
+	}
 	for more := true; more; {
 		more = false
-		for _, thread := range append([]string{r.thread}, r.Events.Agents()...) {
+		for _, thread := range append([]string{r.thread}, r.agents()...) {
 			if !halted[thread] {
 				if err := r.Client.Halt(ctx, thread); err != nil {
 					return err

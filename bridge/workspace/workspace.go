@@ -199,3 +199,6 @@ func isDir(path string) bool {
 	info, err := os.Lstat(path)
 	return err == nil && info.IsDir()
 }
+
+// Root is the plain workspace's real path.
+func (m *Manager) Root() string { return m.root }
