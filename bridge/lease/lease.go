@@ -56,6 +56,9 @@ type Config struct {
 // Lease is one worker's lease, and its view of the others'.
 type Lease struct {
 	*Roster
+	// Crashed lists the workers that had died on this machine when this one started.
+	Crashed []string
+
 	cfg      Config
 	start    time.Time
 	presence *flock.Flock

@@ -39,6 +39,7 @@ func (l *Lease) announce(ctx context.Context) (*flock.Flock, error) {
 				return nil, err
 			}
 			_ = os.Remove(lock.Path())
+			l.Crashed = append(l.Crashed, other.Name())
 		}
 	}
 	own := flock.New(filepath.Join(dir, l.cfg.Instance))
