@@ -68,6 +68,7 @@ Settings come from TURNBRIDGE_ variables.
 		a.watchCommand(),
 		a.resultCommand(),
 		a.sessionsCommand(),
+		a.dashboardCommand(),
 	)
 	add("Approve",
 		a.approvalsCommand(),
