@@ -1,12 +1,16 @@
 package bridge
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/dispatch"
+	"github.com/turnbridge/turnbridge/bridge/inbox"
 	"github.com/turnbridge/turnbridge/bridge/record"
 	"github.com/turnbridge/turnbridge/bridge/store"
+	"github.com/turnbridge/turnbridge/subjects"
 )
 
 // sit serves a seat: it gets the seat's bells to the session's owner, becoming
@@ -94,4 +98,20 @@ func (w *Worker) take(seat *dispatch.Seat, rec *record.Stored) error {
 	err = rec.Save(w.living, w.store, seat.Session, w.instance)
 	rec.Owner = previous
 	return err
+}
+
+// wakeOrphans rings for the sessions of the workers that crashed on this
+// machine, whose own bells would ring again only after a third of a lease.
+func (w *Worker) wakeOrphans(ctx context.Context) {
+	if len(w.lease.Crashed) == 0 {
+		return
+	}
+	for msg, err := range w.store.State.Scan(ctx, w.store.Names.Session(subjects.Any), 0) {
+		if err != nil {
+			return
+		}
+		if rec, err := record.Decode(msg); err == nil && slices.Contains(w.lease.Crashed, rec.Owner) {
+			_, _ = inbox.NewLog(w.store, subjects.Last(msg.Subject)).Wake(ctx)
+		}
+	}
 }

@@ -210,6 +210,7 @@ func (w *Worker) serve() {
 	loops.Go(func() { w.holdBells(listening) })
 	loops.Go(func() { w.keepHouse(w.taking) })
 	loops.Go(func() { w.warmUp(w.taking) })
+	loops.Go(func() { w.wakeOrphans(w.taking) })
 	if w.attached() {
 		loops.Go(func() { w.discover(w.taking) })
 	}
