@@ -3,6 +3,8 @@
 CODEX_VERSION := $(shell sed -n 's/^const CodexVersion = "\(.*\)"/\1/p' test/rig/rig.go)
 NATS_VERSION  := v0.5.0
 LINT_VERSION  := v2.15.0
+# The AsyncAPI validator, and the NATS client that the JavaScript examples use.
+JS_PACKAGES   := @asyncapi/parser@3.6.6 @nats-io/transport-node@3.5.0
 
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 FUZZTIME  ?= 10s
@@ -18,7 +20,7 @@ go-tool = go version -m .tools/bin/$(1) 2>/dev/null | grep -q '^.mod.*[[:space:]
 	{ echo "installing $(1) $(3)"; GOBIN="$(CURDIR)/.tools/bin" go install $(2)@$(3); }
 
 .DEFAULT_GOAL := help
-.PHONY: help build run demo test lint bench chaos fuzz schema dist clean tool-codex tool-nats tool-lint
+.PHONY: help build run demo test lint bench chaos fuzz schema dist clean tool-codex tool-nats tool-js tool-lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-7s %s\n", $$1, $$2 }' Makefile
@@ -33,7 +35,7 @@ demo: tool-codex ## Show a job on the real Codex with a scripted model; needs no
 	go run ./test/demo
 
 # -count=1, because Go's test cache cannot see the programs that tests build and run.
-test: tool-codex tool-nats ## Run every test under the race detector
+test: tool-codex tool-nats tool-js ## Run every test under the race detector
 	go test -race -count=1 $(ARGS) ./...
 
 lint: $(if $(filter file,$(origin LINT)),tool-lint) ## Run go vet and golangci-lint
@@ -78,6 +80,12 @@ tool-codex:
 
 tool-nats:
 	@$(call go-tool,nats,github.com/nats-io/natscli/nats,$(NATS_VERSION))
+
+tool-js:
+	@grep -qsx '$(JS_PACKAGES)' .tools/js/installed || { \
+		echo "installing $(JS_PACKAGES)"; rm -rf .tools/js; mkdir -p .tools/js; \
+		npm install --prefix .tools/js --no-save --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel=error $(JS_PACKAGES) && \
+		echo '$(JS_PACKAGES)' > .tools/js/installed; }
 
 tool-lint:
 	@$(call go-tool,golangci-lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint,$(LINT_VERSION))

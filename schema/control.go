@@ -36,13 +36,14 @@ type Cancel struct {
 	Reason string `json:"reason,omitempty" jsonschema:"Why; returned in the job's result."`
 }
 
-const maxReason = 4 << 10
+// MaxReason is the longest reason in a cancel or a reply, in bytes.
+const MaxReason = 4 << 10
 
 // ParseCancel reads a cancel. Plain text is the id of the job to stop.
 func ParseCancel(header Header, body []byte) (Cancel, error) {
 	var c Cancel
 	_, err := parse(header, body, &c, func(text string) error { c.Job = strings.TrimSpace(text); return nil })
-	return c, firstError(err, checkName("job", c.Job), atMost("reason", len(c.Reason), maxReason, "bytes"))
+	return c, firstError(err, checkName("job", c.Job), atMost("reason", len(c.Reason), MaxReason, "bytes"))
 }
 
 // Decision is an approver's word.
@@ -111,7 +112,7 @@ func ParseReply(header Header, body []byte) (Reply, error) {
 		err = oneOf("decision", &r.Decision, Decisions)
 	}
 	return r, firstError(err, checkName("approval", r.Approval), checkName("by", r.By),
-		atMost("reason", len(r.Reason), maxReason, "bytes"), checkObject("content", &r.Content, MaxBody))
+		atMost("reason", len(r.Reason), MaxReason, "bytes"), checkObject("content", &r.Content, MaxBody))
 }
 
 // ParseDecide reads a decision sent through the inbox. It must name its

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/cloudevents/sdk-go/v2/event"
-	"github.com/cloudevents/sdk-go/v2/types"
 	json "github.com/goccy/go-json"
 )
 
@@ -65,7 +64,7 @@ func (e Event) Encode(data []byte) ([]byte, error) {
 	ce.SetExtension("sequence", fmt.Sprintf("%020d", e.Sequence))
 	for _, ext := range [][2]string{{"job", e.Job}, {"traceparent", e.Traceparent}, {"dataref", e.Dataref}} {
 		if ext[1] != "" {
-			ce.SetExtension(ext[0], ext[1])
+			ce.SetExtension(ext[0], string([]rune(ext[1]))) // the SDK would write bytes that are not UTF-8
 		}
 	}
 	ce.DataEncoded = data
@@ -77,25 +76,30 @@ func (e Event) Encode(data []byte) ([]byte, error) {
 // ErrNotEvent means that a message is not one of turnbridge's events.
 var ErrNotEvent = errors.New("not a turnbridge event")
 
-// UnmarshalJSON reads a structured CloudEvent.
+// UnmarshalJSON reads a structured CloudEvent. The SDK's reader is not used: it
+// loses its place at a number beyond float64, which a job's metadata may hold.
 func (e *Event) UnmarshalJSON(body []byte) error {
-	var ce event.Event
-	if err := ce.UnmarshalJSON(body); err != nil {
+	var ce struct {
+		SpecVersion, ID, Source, Type      string
+		Session, Job, Traceparent, Dataref string
+		Sequence                           string
+		Time                               time.Time
+		Epoch                              *int32
+		Data                               json.RawMessage
+	}
+	if err := json.Unmarshal(body, &ce); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotEvent, err)
 	}
-	name, ours := strings.CutPrefix(ce.Type(), TypePrefix)
-	ext := ce.Extensions()
-	text := func(name string) string { s, _ := ext[name].(string); return s }
-	epoch, epochErr := types.ToInteger(ext["epoch"])
-	sequence, sequenceErr := strconv.ParseUint(text("sequence"), 10, 64)
-	if !ours || epochErr != nil || sequenceErr != nil {
+	name, ours := strings.CutPrefix(ce.Type, TypePrefix)
+	sequence, err := strconv.ParseUint(ce.Sequence, 10, 64)
+	if !ours || err != nil || ce.Epoch == nil || ce.SpecVersion != event.CloudEventsVersionV1 {
 		return ErrNotEvent
 	}
 	*e = Event{
-		ID: ce.ID(), Source: ce.Source(), Type: Type(name), Time: ce.Time(), Epoch: epoch, Sequence: sequence,
-		Session: text("session"), Job: text("job"), Traceparent: text("traceparent"), Dataref: text("dataref"),
+		ID: ce.ID, Source: ce.Source, Type: Type(name), Time: ce.Time, Epoch: *ce.Epoch, Sequence: sequence,
+		Session: ce.Session, Job: ce.Job, Traceparent: ce.Traceparent, Dataref: ce.Dataref,
 	}
-	return e.DecodeData(ce.Data())
+	return e.DecodeData(ce.Data)
 }
 
 // DecodeData sets Data from JSON, such as what the event's dataref holds.

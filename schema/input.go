@@ -48,7 +48,7 @@ func Digest(data []byte) string {
 
 // Text decodes text as editors save it: UTF-8, or whatever a BOM announces.
 func Text(raw []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), raw)
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), raw)
 	if err != nil {
 		return nil, errors.New("is not UTF-8 text")
 	}
@@ -75,11 +75,17 @@ func parse(header Header, body []byte, into any, fromText func(string) error) (E
 	return env, DecodeStrict(data, into)
 }
 
+// serverHeaders mark what the NATS server itself sent. A reader can name an input
+// subject as its reply subject: a status would then read as "cancel everything",
+// and a piece of an object as a prompt or a decision.
+var serverHeaders = []string{"Status", "Nats-Stream", "Nats-Msg-Size", "Nats-Pending-Messages", "Nats-Last-Consumer"}
+
 // unwrap takes off the CloudEvent, if there is one.
 func unwrap(header Header, body []byte, env *Envelope) (data []byte, isText bool, err error) {
-	if header.get("Status") != "" {
-		// An empty status message, redirected here, would read as "cancel everything".
-		return body, false, errors.New("body: is a NATS status message")
+	for _, name := range serverHeaders {
+		if header.get(name) != "" {
+			return body, false, fmt.Errorf("body: is a NATS status message or redirected stored data: it has the header %s", name)
+		}
 	}
 	if data, isText, err = classify(body); err != nil {
 		return body, false, err
@@ -90,6 +96,12 @@ func unwrap(header Header, body []byte, env *Envelope) (data []byte, isText bool
 		env.Traceparent = cmp.Or(header.get("ce-traceparent"), env.Traceparent)
 		if err == nil && env.ID == "" {
 			err = errors.New("ce-id: a CloudEvent needs an id")
+		}
+		if err == nil && isJSON(header.get("Content-Type")) && isText {
+			// A CloudEvents SDK quotes text that it sends as JSON.
+			if text, quoted := unquote(data); quoted {
+				return classify(text)
+			}
 		}
 		return data, isText, err
 	}
@@ -104,20 +116,33 @@ func unwrap(header Header, body []byte, env *Envelope) (data []byte, isText bool
 		env.ID, err = ce.ID(), ce.Validate()
 	}
 	if err != nil {
-		return data, false, fmt.Errorf("body: is not a valid CloudEvent: %s", strings.Join(strings.Fields(err.Error()), " "))
+		return data, false, fmt.Errorf("body: is not a valid CloudEvent: %.200s", strings.Join(strings.Fields(err.Error()), " "))
 	}
 	if parent, ok := ce.Extensions()["traceparent"].(string); ok {
 		env.Traceparent = parent
 	}
 	data = ce.Data()
-	if media := ce.DataMediaType(); !ce.DataBase64 && len(data) > 0 && (media == "" || strings.HasSuffix(media, "json")) && data[0] != '{' {
-		var text string
-		if json.Unmarshal(data, &text) != nil {
-			return data, false, errors.New("data: must be a string or a JSON object")
+	// The SDK keeps the white space that came before the value.
+	value := bytes.TrimSpace(data)
+	if media := ce.DataContentType(); !ce.DataBase64 && len(value) > 0 && (media == "" || isJSON(media)) && value[0] != '{' {
+		var quoted bool
+		if data, quoted = unquote(value); !quoted {
+			return value, false, errors.New("data: must be a string or a JSON object")
 		}
-		data = []byte(text)
 	}
 	return classify(data)
+}
+
+func isJSON(contentType string) bool {
+	media, _, _ := strings.Cut(contentType, ";")
+	return strings.HasSuffix(keyword(media), "json")
+}
+
+// unquote reads a JSON string; null is an empty one.
+func unquote(value []byte) ([]byte, bool) {
+	var text string
+	err := json.Unmarshal(value, &text)
+	return []byte(text), err == nil
 }
 
 func classify(raw []byte) (data []byte, isText bool, err error) {

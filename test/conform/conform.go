@@ -1,5 +1,6 @@
 // Package conform checks a stream of stored events against the protocol: each
-// event's form, and the order and pairing that readers may rely on.
+// event's form and JSON Schema, and the order and pairing that readers may
+// rely on.
 package conform
 
 import (
@@ -65,6 +66,8 @@ func parse(subject string, header map[string][]string, body []byte) (schema.Even
 		err = fmt.Errorf("its Content-Type is %q", header["Content-Type"])
 	case !strings.HasSuffix(subject, ".events."+e.Session+"."+string(e.Type)):
 		err = fmt.Errorf("it is %s of %s", e.Type, e.Session)
+	default:
+		err = Validate(string(e.Type), body)
 	}
 	return e, err
 }
