@@ -267,7 +267,10 @@ func (a *attempt) run(ctx context.Context) outcome {
 	archiveErr := a.endRelay(result, true)
 
 	out := outcome{Err: result.Err, Text: result.Text, Effects: result.Effects}
-	if out.Err == nil && a.output != nil {
+	if out.Err != nil {
+		out.Err = new(*out.Err)
+		out.Err.Message = a.thread.secret.Hide(out.Err.Message)
+	} else if a.output != nil {
 		out.Output, out.Err = a.output.Parse(out.Text)
 	}
 	run.Used, run.Prompted = result.Used, run.Prompted || a.prompted

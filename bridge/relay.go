@@ -80,6 +80,12 @@ func (a *attempt) Emit(data schema.Data) {
 	if a.silent {
 		return
 	}
+	switch d := data.(type) {
+	case *schema.TurnRetrying:
+		d.Message = a.thread.secret.Hide(d.Message)
+	case *schema.TurnWarning:
+		d.Message = a.thread.secret.Hide(d.Message)
+	}
 	if !a.wrote && events.Writes(data) {
 		if a.wrote = true; a.policy.Sandbox != schema.ReadOnly {
 			a.bindToDisk()

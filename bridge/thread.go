@@ -21,6 +21,7 @@ type thread struct {
 	id, path    string
 	model       string
 	fingerprint profile.Fingerprint
+	secret      profile.Secret
 }
 
 // opened is a thread made ready for a turn.
@@ -69,7 +70,7 @@ func (s *session) openThread(ctx context.Context, client *codex.Client, j *job, 
 }
 
 func (s *session) hold(client *codex.Client, loaded codex.LoadedThread, spec profile.Spec) {
-	s.thread = &thread{client: client, id: loaded.ID, path: loaded.Path, model: loaded.Settings.Model, fingerprint: spec.Fingerprint}
+	s.thread = &thread{client: client, id: loaded.ID, path: loaded.Path, model: loaded.Settings.Model, fingerprint: spec.Fingerprint, secret: spec.Secret}
 }
 
 func (s *session) resume(ctx context.Context, client *codex.Client, rec record.Session, spec profile.Spec) (o opened, err error) {
@@ -142,6 +143,9 @@ func (s *session) archiveHistory() error {
 	mark := old
 	var refs []string
 	err := s.patiently(func() (err error) {
+		if err := s.thread.secret.HideInFile(s.thread.path, mark.Size); err != nil {
+			return err
+		}
 		mark, err = s.w.archive.Append(s.ctx, s.name, mark, s.thread.path, func(lines []byte) { refs = mailbox.Refs(refs, lines) })
 		return err
 	})

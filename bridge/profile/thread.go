@@ -52,6 +52,7 @@ type Spec struct {
 	// Hidden lists the real paths that commands cannot read. The worker should
 	// not read them for the job either, and must not publish the list.
 	Hidden []string
+	Secret Secret
 }
 
 // LogValue keeps the token out of logs.
@@ -125,7 +126,7 @@ func (p *Profile) Thread(ctx context.Context, req Request) (Spec, *schema.Error)
 		if err != nil {
 			return Spec{}, err
 		}
-		spec.Options.ModelProvider = providerName
+		spec.Options.ModelProvider, spec.Secret = providerName, Secret{token}
 		config.Providers = map[string]provider{providerName: {Name: providerName, URL: p.config.ProviderURL, API: "responses", Token: token}}
 	}
 

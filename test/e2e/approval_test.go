@@ -102,6 +102,10 @@ require("readline").createInterface({input: process.stdin}).on("line", line => {
 func mcpConfig(t *testing.T) string {
 	path := filepath.Join(rig.Dir(t), "server.js")
 	write(t, path, mcpServer)
+	return mcpAt(path)
+}
+
+func mcpAt(path string) string {
 	return fmt.Sprintf("mcp_servers.t = { command = \"node\", args = [%q], required = true, startup_timeout_sec = 60 }", path)
 }
 
