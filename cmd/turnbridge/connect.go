@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/turnbridge/turnbridge/bridge/client"
@@ -49,7 +50,11 @@ func (a *app) connect(ctx context.Context, session string) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := bus.DialLocal(dir, address)
+	var options []nats.Option
+	if dir != a.state() {
+		options = append(options, nats.NoReconnect()) // that server ends with its run
+	}
+	conn, err := bus.DialLocal(dir, address, options...)
 	if err != nil {
 		return nil, err
 	}

@@ -72,6 +72,7 @@ func (a *app) serve(ctx context.Context) error {
 	if err := a.joinNATS(ctx, n); err != nil {
 		return err
 	}
+	a.forgetOldRuns(log)
 	closed := n.conn.StatusChanged(nats.CLOSED)
 	if err := n.start(ctx); err != nil {
 		return err

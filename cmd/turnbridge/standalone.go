@@ -92,9 +92,7 @@ func (a *app) startOwn(ctx context.Context, session, workspace string) (_ *link,
 	if err := a.state().Prepare(); err != nil {
 		return nil, err
 	}
-	if err := a.state().Forget(a.settings.SessionTTL.Value()); err != nil {
-		n.config.Log.Warn("old sessions were not removed", "error", err)
-	}
+	a.forgetOldRuns(n.config.Log)
 	own, _ := a.state().Standalone(a.settings.Prefix, session)
 	n.config.StateDir, n.config.Replicas = string(own), 1
 	n.config.WorkspaceWait = time.Millisecond // no other worker will come
@@ -132,6 +130,12 @@ func (a *app) startOwn(ctx context.Context, session, workspace string) (_ *link,
 	}
 	l.own, l.address = n, n.server.Address
 	return l, nil
+}
+
+func (a *app) forgetOldRuns(log *slog.Logger) {
+	if err := a.state().Forget(a.settings.SessionTTL.Value()); err != nil {
+		log.Warn("old sessions were not removed", "error", err)
+	}
 }
 
 // place makes a job for a worker on this machine run where the user is, and

@@ -44,10 +44,11 @@ Watching never answers an approval and never cancels.`,
 			options.Since = time.Now().Add(-since.Value())
 		}
 		options.Replay = options.Replay || options.StopAtEnd
-		if _, err := a.showEvents(ctx, l, l.Watch(ctx, options), session.name == ""); ctx.Err() == nil {
-			return err
+		_, err := a.showEvents(ctx, l, l.Watch(ctx, options), session.name == "")
+		if ctx.Err() != nil || l.standalone && l.conn.IsClosed() {
+			return nil // Ctrl-C, or the end of the run that had the session
 		}
-		return nil
+		return err
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/url"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -131,7 +133,8 @@ func DialWorker(ctx context.Context, s *settings.Settings, log *slog.Logger) (Co
 	defer cancel()
 	for first := true; ; first = false {
 		c, err := Dial(s, WorkerOptions(s, log)...)
-		if _, network := errors.AsType[*net.OpError](err); !network && !errors.Is(err, nats.ErrNoServers) {
+		// A proxy in front of an absent server accepts, then hangs up.
+		if _, network := errors.AsType[*net.OpError](err); !network && !errors.Is(err, nats.ErrNoServers) && !errors.Is(err, io.EOF) {
 			return c, err
 		}
 		if first {
@@ -147,13 +150,14 @@ func DialWorker(ctx context.Context, s *settings.Settings, log *slog.Logger) (Co
 
 // DialLocal connects to an embedded server. The token is sent only while that
 // server lives, and so never to whatever has taken its port since.
-func DialLocal(dir local.Dir, address local.Address) (Conn, error) {
-	nc, err := nats.Connect("nats://"+address.Host, append(ClientOptions(), nats.IgnoreAuthErrorAbort(), nats.TokenHandler(func() string {
+func DialLocal(dir local.Dir, address local.Address, options ...nats.Option) (Conn, error) {
+	token := nats.TokenHandler(func() string {
 		if now, err := dir.Alive(); err == nil && now.Host == address.Host {
 			return now.Token
 		}
 		return ""
-	}))...)
+	})
+	nc, err := nats.Connect("nats://"+address.Host, slices.Concat(ClientOptions(), options, []nats.Option{nats.IgnoreAuthErrorAbort(), token})...)
 	if err != nil {
 		return Conn{}, fmt.Errorf("%w at %s, the local worker's: %w", ErrConnect, address.Host, err)
 	}

@@ -175,7 +175,8 @@ func (s *Settings) check() error {
 		report("AGENT_SESSIONS", subjects.CheckSession(session))
 	}
 	for _, repo := range s.TrustedRepos {
-		require("TRUSTED_REPOS", s.Repos[repo] != "", fmt.Sprintf("%q is not a name in %sREPOS", repo, prefix))
+		require("TRUSTED_REPOS", s.Repos[repo] != "" || strings.ContainsAny(repo, `/\`) || repo == ".",
+			fmt.Sprintf("%q is not a name in %sREPOS, nor the path of a directory", s.Redact(repo), prefix))
 	}
 	for _, name := range s.ForwardEnv {
 		require("FORWARD_ENV", !strings.ContainsAny(name, "= "), "must list names of variables, with commas between them and no values")

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muesli/cancelreader"
 	"golang.org/x/term"
@@ -24,7 +25,12 @@ type Prompt struct {
 	screen   *Screen
 	keyboard *os.File
 	display  *os.File
+	// withdrawn is when the last question went away unanswered.
+	withdrawn time.Time
 }
+
+// settle is how long keys may still be meant for a question that has gone away.
+const settle = 2 * time.Second
 
 // OpenPrompt returns nil if there is no terminal to ask at. It asks on display,
 // and reads the terminal even where standard input is a pipe.
@@ -118,6 +124,11 @@ func (p *Prompt) answers(ctx context.Context, questions []schema.Question) (map[
 }
 
 func (p *Prompt) read(ctx context.Context, label string, how func(*term.Terminal) (string, error)) (string, error) {
+	select {
+	case <-time.After(settle - time.Since(p.withdrawn)):
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 	fd := int(p.keyboard.Fd())
 	before, err := term.MakeRaw(fd)
 	if err != nil {
@@ -143,7 +154,7 @@ func (p *Prompt) read(ctx context.Context, label string, how func(*term.Terminal
 	line, err := how(editor)
 	if !stop() {
 		<-cancelled
-		err = ctx.Err()
+		err, p.withdrawn = ctx.Err(), time.Now()
 	}
 	if err != nil {
 		_, _ = p.display.WriteString("\r\n")
