@@ -73,6 +73,7 @@ Settings come from TURNBRIDGE_ variables.
 	add("Approve",
 		a.approvalsCommand(),
 		a.decideCommand(),
+		a.approverCommand(),
 	)
 	add("Operate",
 		a.serveCommand(),
