@@ -121,7 +121,7 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 }
 
 func (a *attempt) prepareFiles(ctx context.Context) error {
-	err := a.patiently(func() (err error) {
+	err := persist(ctx, func() (err error) {
 		a.place, a.files, err = a.w.workspace.Prepare(ctx, a.name, a.view().Workspace, a.job.Job.Job)
 		return err
 	})
@@ -178,6 +178,7 @@ func (a *attempt) begin() (err error) {
 			run.Attempt++
 		}
 	}
+	run.Epoch = old.Epoch
 	run.Live, run.Lost, run.Prompted = true, nil, run.Prompted && !a.opened.fresh && a.joined == nil
 	if a.onPlainDisk() && a.policy.Sandbox != schema.ReadOnly {
 		run.Disk = a.w.workspace.Disk()

@@ -27,7 +27,7 @@ func (s *session) execute(ctx, term context.Context, j *job) error {
 	if err := context.Cause(s.ctx); err != nil {
 		return err
 	}
-	if result.Err != nil && result.Err.Code == schema.CodeCodexExited && term.Err() != nil {
+	if result.Err != nil && result.Err.Code == schema.CodeCodexExited && (term.Err() != nil || !s.w.lease.Held()) {
 		result.Err = errLapsed
 	}
 	return s.conclude(j, result)

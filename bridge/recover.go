@@ -94,7 +94,11 @@ func (s *session) reload(run *record.Run) (*job, error) {
 // closeAttempt ends the messages, tools and approvals that a lost owner left
 // open, going by the events that it stored.
 func (s *session) closeAttempt(j *job, run record.Run) error {
-	open, err := events.LeftOpen(s.ctx, s.w.store, s.name, j.ID, j.seq)
+	// The lost owner may still be publishing. From this event on, readers drop what it does.
+	if _, err := s.out.Send(j.ref(), &schema.TurnWarning{Message: "the worker " + s.w.cfg.WorkerID + " has taken the session over"}, nil); err != nil {
+		return err
+	}
+	open, err := events.LeftOpen(s.ctx, s.w.store, s.name, j.ID, j.seq, run.Epoch)
 	if err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func (s *session) openThread(ctx context.Context, client *codex.Client, j *job, 
 			o.history = "rebuilt"
 		}
 	}
-	loaded, err := client.StartThread(ctx, spec.Options)
+	loaded, err := client.StartThread(context.WithoutCancel(ctx), spec.Options)
 	if err != nil {
 		return o, err
 	}
@@ -75,7 +75,7 @@ func (s *session) hold(client *codex.Client, loaded codex.LoadedThread, spec pro
 
 func (s *session) resume(ctx context.Context, client *codex.Client, rec record.Session, spec profile.Spec) (o opened, err error) {
 	var fetched bool
-	err = s.patiently(func() (err error) {
+	err = persist(ctx, func() (err error) {
 		_, fetched, err = s.w.archive.Restore(ctx, s.name, rec.History, s.w.profile.Home())
 		return err
 	})
@@ -91,9 +91,11 @@ func (s *session) resume(ctx context.Context, client *codex.Client, rec record.S
 	if err != nil {
 		return opened{}, err
 	}
-	loaded, err := client.ResumeThread(ctx, rec.History.Thread, spec.Options)
+	// Given up in mid-call, the thread would be loaded all the same, and never unloaded.
+	loading := context.WithoutCancel(ctx)
+	loaded, err := client.ResumeThread(loading, rec.History.Thread, spec.Options)
 	for errors.Is(err, codex.ErrActiveWriter) && store.Sleep(ctx, 50*time.Millisecond) == nil {
-		loaded, err = client.ResumeThread(ctx, rec.History.Thread, spec.Options)
+		loaded, err = client.ResumeThread(loading, rec.History.Thread, spec.Options)
 	}
 	if err == nil {
 		s.hold(client, loaded, spec)
@@ -152,6 +154,13 @@ func (s *session) archiveHistory() error {
 	if mark == old && err == nil && !s.view().Behind {
 		return nil
 	}
+	// A message leaves the record only once its mail.delivered is stored.
+	if len(refs) > 0 {
+		s.note(func(*record.Session) { s.box.Found(refs) })
+		if err := s.out.Flush(); err != nil {
+			return err
+		}
+	}
 	s.note(func(r *record.Session) {
 		r.History, r.Behind = mark, err != nil
 		s.box.Archived(refs)
@@ -166,9 +175,12 @@ func (s *session) archiveHistory() error {
 }
 
 // patiently repeats a call of the archive or the workspace while NATS is away.
-func (s *session) patiently(call func() error) error {
+func (s *session) patiently(call func() error) error { return persist(s.ctx, call) }
+
+// persist is patiently for a call that ctx ends, which would else be repeated for ever.
+func persist(ctx context.Context, call func() error) error {
 	for {
-		if err := call(); !errors.Is(err, archive.ErrUnavailable) || store.Sleep(s.ctx, 50*time.Millisecond) != nil {
+		if err := call(); !errors.Is(err, archive.ErrUnavailable) || store.Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
 		}
 	}

@@ -166,6 +166,15 @@ func Refs(refs []string, lines []byte) []string {
 	}
 }
 
+// Found announces the messages with these marks as delivered, and keeps them.
+func (b *Box) Found(refs []string) {
+	for _, l := range b.letters {
+		if slices.Contains(refs, b.ref(l)) {
+			b.show(l)
+		}
+	}
+}
+
 // Archived removes the messages with these marks: the archived history has them.
 func (b *Box) Archived(refs []string) {
 	if len(refs) > 0 {

@@ -74,7 +74,8 @@ type Run struct {
 	Seq      uint64        `json:"seq"`            // of the job, or of the mail that woke the session
 	Wake     bool          `json:"wake,omitempty"` // mail started it
 	Attempt  int           `json:"attempt"`
-	Live     bool          `json:"live,omitempty"` // Codex may have been told to start
+	Epoch    int32         `json:"epoch,omitempty"` // in which the attempt began
+	Live     bool          `json:"live,omitempty"`  // Codex may have been told to start
 	Since    time.Time     `json:"since"`
 	Disk     string        `json:"disk,omitempty"` // of the plain workspace that it may write
 	Used     schema.Usage  `json:"used,omitzero"`

@@ -56,7 +56,7 @@ type Store struct {
 	Names  subjects.Private
 
 	Inbox, Events, State, Results Stream
-	Data jetstream.ObjectStore
+	Data                          jetstream.ObjectStore
 }
 
 // Open creates what is missing, and applies the limits to what exists.
