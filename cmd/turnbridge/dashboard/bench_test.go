@@ -6,7 +6,9 @@ import (
 	"testing"
 
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
+	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
+	"github.com/turnbridge/turnbridge/bridge/record"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
@@ -75,5 +77,22 @@ func BenchmarkOpen(b *testing.B) {
 				b.StartTimer()
 			}
 		})
+	}
+}
+
+// BenchmarkListing is how long a dashboard takes to learn of 100,000 sessions from a worker.
+func BenchmarkListing(b *testing.B) {
+	const sessions = 100_000
+	e := bridgetest.Fake(b)
+	f := clienttest.New(b, e.URL)
+	e.Start()
+	for n := range sessions {
+		must(f.State.Put(b.Context(), f.Names.Session(fmt.Sprint("old-", n)), e.Encode(record.Session{LastJob: "job", Worker: "w1"})))
+	}
+	c := must(client.New(e.Conn))
+	for b.Loop() {
+		var d directory
+		equal(b, "listing", d.fill(c.Sessions(b.Context())), nil)
+		equal(b, "sessions", d.page("", 0).Total, sessions)
 	}
 }

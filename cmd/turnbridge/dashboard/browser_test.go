@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
@@ -132,7 +131,7 @@ func (p *tab) until(condition string, args ...any) {
 		setTimeout(() => resolve(false), %d);
 		const check = () => ((%s) ? resolve(true) : requestAnimationFrame(check));
 		check();
-	})`, bridgetest.Patience/time.Millisecond/4, condition)
+	})`, bridgetest.Patience.Milliseconds(), condition)
 	if !eval[bool](p, wait, args...) {
 		p.t.Fatalf("never came true: %s %s\nThe page:\n%.3000s", condition, args, eval[string](p, "document.body.innerText"))
 	}

@@ -33,6 +33,7 @@ type directory struct {
 	byName map[string]*row
 	rows   []*row
 	sorted bool
+	busy   int // running sessions, counted with each sort
 	round  int
 	listed bool
 }
@@ -42,6 +43,7 @@ type sessionPage struct {
 	Page    int   `json:"page"`
 	Pages   int   `json:"pages"`
 	Total   int   `json:"total"`
+	Running int   `json:"running"` // of all sessions, whatever the filter
 	Listing bool  `json:"listing"` // the first listing is not over
 }
 
@@ -71,7 +73,7 @@ func (d *directory) fill(sessions iter.Seq2[schema.SessionSummary, error]) error
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.listed = true
+	d.listed, d.sorted = true, false
 	d.rows = slices.DeleteFunc(d.rows, func(r *row) bool {
 		if r.round != d.round {
 			delete(d.byName, r.Session)
@@ -115,7 +117,12 @@ func (d *directory) page(text string, number int) sessionPage {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if !d.sorted {
-		d.sorted = true
+		d.sorted, d.busy = true, 0
+		for _, r := range d.rows {
+			if r.State == schema.Running {
+				d.busy++
+			}
+		}
 		slices.SortFunc(d.rows, func(a, b *row) int {
 			if by := cmp.Or(firstIf(a.State != schema.Idle, b.State != schema.Idle), b.Updated.Compare(a.Updated)); by != 0 {
 				return by
@@ -127,7 +134,7 @@ func (d *directory) page(text string, number int) sessionPage {
 	if text = strings.ToLower(strings.TrimSpace(text)); text != "" {
 		matches = slices.DeleteFunc(slices.Clone(matches), func(r *row) bool { return !strings.Contains(r.folded, text) })
 	}
-	p := sessionPage{Items: []row{}, Total: len(matches), Listing: !d.listed}
+	p := sessionPage{Items: []row{}, Total: len(matches), Running: d.busy, Listing: !d.listed}
 	p.Pages = max(1, (len(matches)+sessionsPerPage-1)/sessionsPerPage)
 	p.Page = min(max(number, 0), p.Pages-1)
 	for _, r := range matches[p.Page*sessionsPerPage : min((p.Page+1)*sessionsPerPage, len(matches))] {

@@ -57,7 +57,7 @@ func testSteerAndCancel(t *testing.T, browser context.Context) {
 
 	p.submit("never mind")
 	p.press("#waiting button")
-	p.until("all('#prompt')[0].value === ''")
+	p.see(".turn > footer", "cancelled")
 	p.press("#cancel")
 	p.until("all('.turn > footer .badge').map((el) => el.textContent).join() === 'cancelled,cancelled'")
 	p.see(".notice", "cancelled in the dashboard")
@@ -226,7 +226,7 @@ func testLongSession(t *testing.T, browser context.Context) {
 	f.Emit("s", "big", &schema.TurnFinished{Status: schema.Failed, Error: schema.Errorf(schema.CodeStalled, "it went quiet")})
 	p.see(".failure", "it went quiet")
 	p.see(".message", "fetched whole")
-	p.see(".sub-agent", "Part 437 of 437")
+	p.see(".sub-agent", "Part 439 of 439")
 	p.photograph("long", "/srv/shop", 1440, 900)
 	if elements, chars := p.count("#transcript *"), len(p.texts("#transcript")); elements > 1000 || chars > 30_000 {
 		t.Errorf("the transcript holds %d elements and %d characters", elements, chars)

@@ -17,12 +17,14 @@ import (
 
 var screenshots = flag.String("screenshots", "", "write pictures of the page to this directory")
 
-// photograph saves the page in both themes, with a plain name for the test's scratch workspace.
+// photograph saves the page in both themes, with a plain name for the test's scratch
+// workspace, and without Codex's warning that it does not know the scripted model.
 func (p *tab) photograph(name, workspace string, width, height int64) {
 	if *screenshots == "" {
 		return
 	}
 	p.do(chromedp.EmulateViewport(width, height))
+	eval[int](p, "all('.notice').filter((el) => el.textContent.includes(%s)).map((el) => el.remove()).length", model.Name)
 	for _, theme := range []string{"light", "dark"} {
 		eval[bool](p, `(document.documentElement.dataset.theme = %s, document.activeElement.blur(), all('body *').flatMap((el) => [...el.childNodes])
 			.forEach((node) => { if (node.data) node.data = node.data.replaceAll(%s, '/srv/shop'); }),
@@ -47,14 +49,17 @@ func testTurn(t *testing.T, browser context.Context) {
 	e.Model.On("payment gateway",
 		model.All(model.Reason("Retries in step with each other ", "point to a backoff without jitter."), model.Exec("grep -n attempt retry.go")),
 		model.All(model.Stream(model.Commentary, "The wait in `backoff` has **no cap and no jitter**, ", "so every client retries at the same moment."), model.Patch(retryPatch)),
-		plan,
-		model.All(model.Use(model.Usage{Input: 18400, Cached: 12100, Output: 620, Reasoning: 210}), model.Escalate("git push origin HEAD:retry-jitter", "Pushing the branch needs the network.")),
+		model.All(model.Use(model.Usage{Input: 18400, Cached: 12100, Output: 620, Reasoning: 210}), plan),
+		model.Escalate("git push origin HEAD:jitter", "Pushing the branch needs the network."),
 		model.Escalate("touch allowed", "To leave a mark."), model.Say("The backoff is capped."))
 	e.Model.On("release notes", model.Call("message_user", "request_user_input", `{"questions":[{"id":"q","header":"Version","question":"Which version is this release?",`+
 		`"options":[{"label":"2.4.0","description":"It adds saved carts."},{"label":"2.3.1","description":"Count it as fixes only."}]}]}`), model.EchoTools)
 	e.Model.On("hang", model.Hang)
 	e.Model.On("fail", model.Fail("context_length_exceeded", "too long"))
 	e.Start(func(c *bridge.Config) { c.WorkerID = "build-1" })
+	s := serve(t, e.URL)
+	p := openTab(t, browser, s.Link())
+	p.see("#worker-list", "build-1")
 	if *screenshots != "" {
 		e.Run("audit-licences", "fail")
 		for _, session := range []string{"docs-search", "bump-go-1-26", "triage-4182"} {
@@ -64,15 +69,12 @@ func testTurn(t *testing.T, browser context.Context) {
 			bridgetest.First[*schema.TurnStarted](e.Recorder, session, e.Submit(session, "hang"))
 		}
 	}
-	s := serve(t, e.URL)
-	p := openTab(t, browser, s.Link())
-	p.see("#worker-list", "build-1")
 	equal(t, "the address", eval[string](p, "location.hash + document.cookie"), "")
 	p.photograph("welcome", root, 1440, 900)
 
 	p.open("checkout-retries")
 	p.submit("Checkout floods the payment gateway after an outage. Find out why, fix it and push a branch.")
-	p.see(".card .command", "git push origin HEAD:retry-jitter")
+	p.see(".card .command", "git push origin HEAD:jitter")
 	p.see(".card", "runs outside the sandbox")
 	p.until(`/^[45]:\d\d$/.test(all('.clock')[0].textContent)`)
 	p.see(".reasoning", "point to a backoff without jitter.")
@@ -80,11 +82,15 @@ func testTurn(t *testing.T, browser context.Context) {
 	p.see(".row.added", "rand.N(wait/2)")
 	p.see(".row.removed", "base << attempt")
 	p.see(".plan .doing", "Push the fix")
+	p.see(".tool", "waits for approval")
 	p.see("#session-list", "asking")
 	notes := e.Submit("release-notes", "Write the release notes.")
 	p.see(".card", "Which version")
 	p.until("!all('[aria-disabled=true]').length")
-	p.photograph("turn", root, 1440, 940)
+	if *screenshots != "" {
+		p.see("#worker-list", "4 / 16")
+	}
+	p.photograph("turn", root, 1440, 900)
 	p.photograph("narrow", root, 400, 800)
 	p.do(chromedp.EmulateViewport(400, 800))
 	p.press("#panes [data-pane=approvals]")

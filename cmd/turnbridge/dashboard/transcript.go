@@ -69,6 +69,8 @@ func (s *Server) turns(r *http.Request) (turnPage, error) {
 			starts = append(starts, start{previous, event.ID})
 		case finished && running == event.Job:
 			running = ""
+		case running == "": // a warning, which belongs to the turn that follows
+			continue
 		}
 		previous = event.Cursor
 	}

@@ -126,7 +126,6 @@ export function update({ approvals, pending }) {
   for (const card of cards) card.tick();
   for (const id of ['pending', 'tab-pending']) show($(id), pending && number(pending));
   show($('cards-note'), pending ? pending > cards.length && `${number(pending - cards.length)} more wait.` : 'Nothing waits for an answer.');
-  document.body.classList.toggle('asking', pending > 0);
   document.title = `${pending ? `(${pending}) ` : ''}turnbridge`;
 }
 

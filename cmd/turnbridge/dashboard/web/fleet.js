@@ -48,9 +48,10 @@ const showWorkers = keyed($('worker-list'), (w) => h('li',
 
 export function update({ prefix, fleet, sessions }, open) {
   const workers = (fleet.items ?? []).toSorted((a, b) => a.worker.localeCompare(b.worker));
-  const running = workers.reduce((sum, w) => sum + w.running, 0);
+  const { running } = sessions;
   show($('prefix'), prefix);
   setText($('stat-workers'), number(workers.length));
+  setText($('stat-workers').previousSibling, workers.length === 1 ? 'worker' : 'workers');
   setText($('stat-running'), workers.length ? number(running) : '–');
   setText($('stat-queued'), workers.length ? number(Math.max(0, fleet.queued - running)) : '–');
   showWorkers(workers);
@@ -73,5 +74,5 @@ export function update({ prefix, fleet, sessions }, open) {
   const valid = SESSION_NAME.test(query.filter);
   show($('create'), valid && !sessions.items.some((row) => row.session === query.filter) && `Open “${query.filter}”`);
   $('create').href = linkTo(query.filter);
-  show($('session-none'), query.filter ? !valid && 'A name has only letters, digits, _ and -.' : !sessions.total && 'No sessions yet.');
+  show($('session-none'), query.filter ? !valid && 'A name has only letters, digits, _ and -.' : !sessions.total && !sessions.listing && 'No sessions yet.');
 }

@@ -67,12 +67,12 @@ export function tool() {
     const input = d.input ?? {};
     const title = input.command || input.changes?.map((c) => c.path.split(/[\\/]/).pop()).join(', ') || input.query || input.path || d.name || '';
     const diff = input.changes && (step.diff ??= new Diff(input.changes));
-    const status = d.status ?? 'running';
+    const status = d.status ?? (d.asking ? 'asking' : 'running');
     const head = h('summary', h('span.verb', name(TOOLS[d.kind] ?? d.kind ?? 'Tool')), h('span.title', name(clip(title.split('\n')[0], 200))), diff?.stat,
-      d.duration_ms > 0 && h('span.muted', duration(d.duration_ms)), badge(status, d.exit_code ? `exit ${d.exit_code}` : { completed: 'done' }[status]));
+      d.duration_ms > 0 && h('span.muted', duration(d.duration_ms)), badge(status, d.exit_code ? `exit ${d.exit_code}` : { completed: 'done', asking: 'waits for approval' }[status]));
     head.onclick = () => { step.open = !head.parentElement.open; };
     const small = !diff || input.changes.reduce((sum, c) => sum + c.diff.length, 0) < OPEN_DIFF;
-    const body = () => [(title.length > 60 || title.includes('\n')) && long('pre.exact', exact, input.command),
+    const body = () => [(title.length > 200 || title.includes('\n')) && long('pre.exact', exact, input.command),
       long('pre', exact, input.prompt || json(input.arguments)), diff?.el, text.el];
     return h('div.tool', fold(head, body, step.open ?? small));
   };
@@ -86,7 +86,8 @@ export const plan = () => new Step((d) => h('div.plan', h('div.label', 'Plan'), 
 const DECISIONS = { allow: 'allowed', allow_session: 'allowed for the session', deny: 'denied', cancel: 'denied, and the job cancelled' };
 const CAUSES = { timeout: 'nobody answered in time', invalid_reply: 'the reply was invalid', policy: 'by policy', turn_ended: 'the turn ended', answered_elsewhere: 'answered elsewhere' };
 
-export const approval = () => new Step(({ request = {}, result }) => {
+export const approval = () => new Step(({ request = {}, result, tool: waiting }) => {
+  if (waiting && !result) return undefined; // the tool itself says so
   const what = request.command || request.changes?.map((c) => c.path).join(', ') || request.questions?.map((q) => q.question).join(' ')
     || request.mcp?.message || json(request.permissions).replace(/\s+/g, ' ');
   const answers = Object.values(result?.answers ?? {}).flat().join(', ');

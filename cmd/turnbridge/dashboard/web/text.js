@@ -56,8 +56,16 @@ export class LongText {
     this.render = render;
     this.pager = new Pager(this, options);
     this.body = h(tag);
-    this.el = h('div.long', this.body, this.pager.el);
     this.set(text);
+  }
+
+  // Nothing is drawn until somebody wants to show it.
+  get el() {
+    if (!this.node) {
+      this.node = h('div.long', this.body, this.pager.el);
+      this.draw();
+    }
+    return this.node;
   }
 
   set(text) {
@@ -76,14 +84,14 @@ export class LongText {
     let from = 0;
     do this.parts.push(text.slice(from, from = partEnd(text, from)));
     while (from < text.length);
-    redraw(this);
+    if (this.node) redraw(this);
   }
 
   get empty() { return !this.parts[0]; }
 
   draw() {
     const part = this.parts[this.pager.update(this.parts.length)];
-    this.el.hidden = this.empty;
+    this.node.hidden = this.empty;
     if (part !== this.drawn) fill(this.body, this.render(this.drawn = part));
   }
 }

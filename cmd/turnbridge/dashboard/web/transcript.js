@@ -9,6 +9,8 @@ import { clip, exact, long, name, prose } from './text.js';
 const MAX_TURNS = 20;
 const PART_STEPS = 60;
 
+const keyOf = (...parts) => JSON.stringify(parts);
+
 class Turn {
   constructor(event) {
     this.id = event.id;
@@ -24,14 +26,14 @@ class Turn {
     const facts = [d.model, d.mode, d.sandbox, d.network && 'network', d.attempt > 1 && `attempt ${d.attempt}`].filter(Boolean);
     this.el = h('article.turn',
       h('div.said', h('div.label', h('span.job', name(clip(event.job ?? '', 40))), h('time', when(event.time)), h('span.facts', facts.map((fact) => h('span.chip', name(fact))))),
-        d.prompt ? long('div.prose', prose, d.prompt) : h('div.muted', 'This job did not start.')),
+        d.prompt ? long('div.prose', prose, d.prompt) : event.type === 'turn.finished' && h('div.muted', 'This job did not start, or its start is no longer kept.')),
       this.pager.el, this.list, this.changes, this.foot);
     redraw(this);
   }
 
   // Returns the step of an item, making it if it is new.
   step(kind, id, { agent }, make = steps[kind]) {
-    const key = JSON.stringify([kind, agent, id]);
+    const key = keyOf(kind, id, agent);
     if (!this.byKey.has(key)) {
       const step = Object.assign(make(), { kind });
       step.update({ agent });
@@ -63,8 +65,16 @@ class Turn {
         return step.update({ ...d, output: '', truncated: d.truncated && !streamed });
       }
       case 'plan.updated': return this.step('plan', '', d).update({ explanation: '', ...d });
-      case 'approval.requested': return this.step('approval', d.approval, d).update({ request: d });
-      case 'approval.resolved': return this.step('approval', d.approval, d).update({ result: d });
+      case 'approval.requested': {
+        const tool = this.byKey.get(keyOf('tool', d.item, d.agent));
+        tool?.update({ asking: true });
+        return this.step('approval', d.approval, d).update({ request: d, tool });
+      }
+      case 'approval.resolved': {
+        const step = this.step('approval', d.approval, d);
+        step.data.tool?.update({ asking: false });
+        return step.update({ result: d });
+      }
       case 'mail.delivered': return this.step('mail', id, d).update(d);
       case 'turn.retrying': return notice('warning', 'Retrying', d.message);
       case 'turn.warning': return notice('warning', 'Warning', d.message);
@@ -125,6 +135,8 @@ export class Transcript {
       if (type === 'turn.finished') this.running = undefined;
     } else if (type === 'turn.finished') {
       this.add(new Turn(event)).apply(event);
+    } else if (type === 'turn.warning') {
+      this.aside(event, 'warning', 'Warning', d.message);
     }
   }
 
