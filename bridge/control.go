@@ -129,6 +129,15 @@ func (s *session) cancel(e *inbox.Entry) error {
 	if c.Job != "" && (current == nil || current.ID != c.Job || current.Named && !current.unique) {
 		return s.cancelQueued(e, c)
 	}
+	if current == nil {
+		next, err := s.log.Next(s.ctx, subjects.Turn, rec.Done)
+		if err != nil {
+			return err
+		}
+		if next == nil || next.Sequence > e.Sequence {
+			return s.reject(e.Kind, e.Sequence, "", schema.CodeNotFound, "no job sent before the cancel is unfinished")
+		}
+	}
 	s.note(func(r *record.Session) {
 		before := e.Sequence
 		if c.Job != "" {

@@ -121,6 +121,7 @@ func TestCancelReachesQueuedJobsWithEverySlotTaken(t *testing.T) {
 	equal(t, "the job behind", e.Result("busy", behind[0]).Status, schema.Completed)
 	equal(t, "the job after", e.Result("other", later).Status, schema.Completed)
 	e.Complete("busy", "last")
+	rejected(e, "busy", e.Send(subjects.Cancel, "busy", nil), schema.CodeNotFound, "unfinished")
 	equal(t, "turns", len(all[*schema.TurnStarted](e, "busy", "")), 3)
 }
 
