@@ -133,14 +133,18 @@ func (d *driver) result(ctx context.Context, event schema.Event) (string, error)
 	return finished.Text, nil
 }
 
-// queue submits all of the jobs at once, the same number to each session, and waits for them.
-func (d *driver) queue(ctx context.Context, sessions []string, each int, t task) error {
-	var batch []client.Submission
+func batchOf(sessions []string, each int, t task) (batch []client.Submission) {
 	for range each {
 		for _, session := range sessions {
 			batch = append(batch, client.Submission{Session: session, Job: schema.Job{Prompt: t.prompt}})
 		}
 	}
+	return batch
+}
+
+// queue submits all of the jobs at once, the same number to each session, and waits for them.
+func (d *driver) queue(ctx context.Context, sessions []string, each int, t task) error {
+	batch := batchOf(sessions, each, t)
 	return d.collect(ctx, len(batch), t, func() error {
 		_, err := d.client.SubmitBatch(ctx, batch, nil)
 		return err

@@ -50,3 +50,32 @@ func jobsIn(b *bench, n int, goal target) error {
 	}
 	return nil
 }
+
+// fleet has every server and worker on this machine, so it shows what each adds
+// in cost, not what more machines would add in capacity.
+func fleet(b *bench) error {
+	sessions := names("fleet", b.size.jobSessions)
+	var labels []string
+	var trials []trial
+	for _, replicas := range []int{1, 3} {
+		for _, workers := range []int{1, 2, 4} {
+			s, err := b.openSite(replicas)
+			for i := 0; i < workers && err == nil; i++ {
+				_, err = s.startWorker()
+			}
+			if err != nil {
+				return err
+			}
+			labels = append(labels, fmt.Sprintf("replicas %d, workers %d", replicas, workers))
+			trials = append(trials, rate(b.size.jobs, func() error { return s.queue(b.ctx, sessions, b.size.jobs/len(sessions), oneToken) }))
+		}
+	}
+	m, err := compare(min(b.size.rounds, 5), trials...)
+	if err != nil {
+		return err
+	}
+	for i, label := range labels {
+		b.report(row{fmt.Sprintf("One-token jobs queued in %d sessions: %s", len(sessions), label), perSecond, m[i], labels[0], m[0], target{}})
+	}
+	return nil
+}

@@ -21,6 +21,7 @@
 //	BENCH_CODEX_HOME   that app-server's home, which is also in CODEX_HOME
 //	BENCH_SESSION      a name for its session
 //
+// Through `make bench ARGS=...`, write each $ as $$ and put the command in single quotes.
 // The scripted app-server calls the peer's deltas agent/message/delta, unless
 // -peer-deltas=false. A peer may send the whole text again after its deltas.
 //
@@ -62,7 +63,17 @@ var measures = []measure{
 	{"speed", "approval", "from Codex's request to its answer", approval},
 	{"speed", "memory", "worker and real Codex with many sessions in mid-turn", memory},
 	{"speed", "peak", "the worker's peak memory in a flood, and with much tool output", peak},
-	//MORE
+	{"interfaces", "client", "the Go client", goClient},
+	{"interfaces", "agent", "the Agent Protocol", agentProtocol},
+	{"interfaces", "commands", "run, watch and a batch submit", commands},
+	{"interfaces", "look-ups", "job, session, sessions, approvals and workers", lookUps},
+	{"interfaces", "start-up", "of serve, and of a client command", startUp},
+	{"growth", "known-sessions", "10,000 and 100,000 of them", knownSessions},
+	{"growth", "queued-jobs", "10,000 and 100,000 of them", queuedJobs},
+	{"growth", "long-session", "100 and 1,000 turns: the next turn, the archive, a move", longSession},
+	{"growth", "replay", "100,000 and 1,000,000 events", replay},
+	{"growth", "pending", "100 and 1,000 approvals", pendingApprovals},
+	{"growth", "fleet", "jobs a second by replicas and workers", fleet},
 }
 
 // bench is one run.
@@ -101,8 +112,9 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	list := flags.Bool("list", false, "name the measures")
 	quick := flags.Bool("quick", false, "use small sizes, which try the harness and prove nothing about speed")
 	scale := flags.Float64("scale", 1, "multiply the sizes of the growth measures")
+	rounds := flags.Int("rounds", 0, "rounds of each long trial, in place of the usual seven")
 	limit := flags.Duration("timeout", 30*time.Minute, "the limit for each measure")
-	flags.StringVar(&b.peer, "peer", "", "the shell `command` of an Agent Protocol host to compare with; see `go doc ./test/bench`")
+	flags.StringVar(&b.peer, "peer", "", "the shell `command` of an Agent Protocol host to compare with; see go doc ./test/bench")
 	flags.BoolVar(&b.peerDeltas, "peer-deltas", true, "call the peer's deltas agent/message/delta")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -124,6 +136,9 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 		b.size = quickSizes
 	}
 	b.size.growth *= *scale
+	if *rounds > 0 {
+		b.size.rounds = *rounds
+	}
 	if b.turnbridge, err = rig.Compile("./cmd/turnbridge"); err != nil {
 		return err
 	}

@@ -138,17 +138,21 @@ func (s *site) startWorker(settings ...string) (*process, error) {
 	if err = errors.Join(err, s.b.dirs(&state)); err != nil {
 		return nil, err
 	}
-	var env []string
-	for _, setting := range append([]string{
+	env := variables(append([]string{
 		"NATS_URL=" + s.url, "STATE_DIR=" + state, "CODEX_BIN=" + bin, "CODEX_HOME=" + home, "WORKER_ID=w" + strconv.Itoa(len(s.workers)),
-	}, settings...) {
-		env = append(env, "TURNBRIDGE_"+setting)
-	}
+	}, settings...)...)
 	worker, err := s.b.start(`"serving"`, s.workspace, env, s.b.turnbridge, "serve")
 	if err == nil {
 		s.workers = append(s.workers, worker)
 	}
 	return worker, err
+}
+
+func variables(settings ...string) (env []string) {
+	for _, setting := range settings {
+		env = append(env, "TURNBRIDGE_"+setting)
+	}
+	return env
 }
 
 // slots is the setting for that many turns at once.
