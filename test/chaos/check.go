@@ -199,11 +199,13 @@ func (e *evidence) order() {
 		}
 	}
 	prompts, messages := e.rising("the history"), e.rising("the history")
-	for _, tags := range e.seen {
+	for session, tags := range e.seen {
 		for _, tag := range tags {
-			if in := e.byTag[tag]; in != nil && in.Kind == subjects.Turn {
+			switch in := e.byTag[tag]; {
+			case in == nil || in.Session != session: // another rule's matter
+			case in.Kind == subjects.Turn:
 				prompts(in)
-			} else if in != nil {
+			default:
 				messages(in)
 			}
 		}
@@ -320,18 +322,22 @@ func (e *evidence) figures() map[string]tally {
 			seen["effects"] += e.starts[in.Tag]
 		}
 	}
+	began := map[*input]bool{}
 	for _, event := range e.read {
 		switch data := event.Data.(type) {
 		case *schema.TurnFinished:
 			if e.job(event) == nil {
 				seen["wakes"]++
 			} else if data.Error != nil {
+				if data.Status == schema.Failed && !began[e.job(event)] {
+					seen["failed with no turn.started"]++
+				}
 				results[string(data.Error.Code)]++
 			} else {
 				results[string(data.Status)]++
 			}
 		case *schema.TurnStarted:
-			if data.Attempt > 1 {
+			if began[e.job(event)] = true; data.Attempt > 1 {
 				seen["further attempts"]++
 			}
 		case *schema.SessionRestored:

@@ -32,6 +32,8 @@ func (r *runner) collect(ctx context.Context) (err error) {
 	if err := r.eachWorker(stopping, (*worker).drain); err != nil {
 		r.stranded("%v", err)
 	}
+	stopping, cancel = context.WithTimeout(ctx, r.lease)
+	defer cancel()
 	_ = fleet.Until(stopping, func() bool { return len(r.processes()) == 0 })
 	for _, p := range r.processes() {
 		r.stranded("the process %d is left: %s", p.PID, p.Command)
@@ -96,10 +98,9 @@ func (r *runner) unfinished(ctx context.Context) (left []string, err error) {
 	}
 	for _, name := range []string{subjects.WorkConsumer, subjects.ControlConsumer} {
 		consumer, err := store.Retry(ctx, func(ctx context.Context) (jetstream.Consumer, error) { return r.store.Inbox.Consumer(ctx, name) })
-		if err != nil {
-			return nil, err
-		}
-		if info := consumer.CachedInfo(); info.NumPending > 0 || info.NumAckPending > 0 {
+		if err != nil { // a node that is starting may not know it yet
+			left = append(left, fmt.Sprintf("the consumer %s: %v", name, err))
+		} else if info := consumer.CachedInfo(); info.NumPending > 0 || info.NumAckPending > 0 {
 			left = append(left, fmt.Sprintf("the consumer %s has %d bells waiting and %d unanswered", name, info.NumPending, info.NumAckPending))
 		}
 	}

@@ -102,8 +102,9 @@ func (w *worker) start(ctx context.Context) error {
 func (w *worker) drain(ctx context.Context) error {
 	w.Signal(syscall.SIGTERM)
 	if err := w.Wait(ctx); err != nil {
+		tail := w.Tail()
 		w.Signal(syscall.SIGQUIT) // for its goroutines in the log
-		return fmt.Errorf("%s did not drain: %w\n%s", w.name(), err, w.Tail())
+		return fmt.Errorf("%s did not drain: %w\n%s", w.name(), err, tail)
 	}
 	return nil
 }

@@ -84,7 +84,7 @@ func (p *Process) Output() string {
 // Tail is the end of Output.
 func (p *Process) Tail() string {
 	text := p.Output()
-	return text[max(0, len(text)-4<<10):]
+	return text[max(0, len(text)-2<<10):]
 }
 
 // Await waits until the process has printed text.

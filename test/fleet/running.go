@@ -44,3 +44,10 @@ func (p *Process) KillCodex() bool {
 	}
 	return false
 }
+
+// Surviving returns those of the processes that still run.
+func Surviving(processes []Running) []Running {
+	return slices.DeleteFunc(running(), func(now Running) bool {
+		return !slices.ContainsFunc(processes, func(r Running) bool { return r.PID == now.PID })
+	})
+}
