@@ -1,7 +1,7 @@
 // Allows one exact command, and denies everything else. Usage: node approver.mjs 'COMMAND WITH ARGUMENTS'
 import { nc, prefix } from "./bus.mjs";
 
-// Codex hands each command to a shell. The model can choose that shell, so it is checked too.
+// Codex hands each command to a shell. Compare all of it, never a prefix.
 const wrapped = /^(?:\/usr)?\/bin\/(?:ba|z)?sh -l?c '([^']*)'$/;
 const allowed = process.argv[2];
 if (!allowed) throw new Error("name the command to allow");

@@ -3,7 +3,7 @@
 set -eu
 prefix=${TURNBRIDGE_PREFIX:-codex}
 
-# Codex hands each command to a shell. The model can choose that shell, so it is checked too.
+# Codex hands each command to a shell. Compare all of it, never a prefix.
 nats subscribe --raw "$prefix.approval.*" | jq -r --unbuffered --arg allowed "$1" '
 	["/bin/" + ("bash", "zsh", "sh") | ("", "/usr") + . + (" -c ", " -lc ") + ($allowed | @sh)] as $commands
 	| (.data | .kind == "command" and (.command | IN($commands[])) and (.truncated or .permissions | not)) as $ok

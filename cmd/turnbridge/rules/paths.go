@@ -16,7 +16,7 @@ const maxPath = 4096
 const unresolved = "nowhere"
 
 // aliases returns a path cleaned and, if this machine's symbolic links take it
-// elsewhere, that place too.
+// elsewhere before or after cleaning, those places too.
 func aliases(cwd, name string) []string {
 	if !path.IsAbs(name) && cwd != "" && name != "" {
 		name = cwd + "/" + name
@@ -25,7 +25,7 @@ func aliases(cwd, name string) []string {
 	if !path.IsAbs(name) {
 		return []string{clean}
 	}
-	return slices.Compact([]string{clean, resolve(name)})
+	return slices.Compact([]string{clean, resolve(clean), resolve(name)})
 }
 
 // resolve follows the links in the part of an absolute path that exists.

@@ -14,7 +14,7 @@ import (
 const maxScript = 64 << 10
 
 var (
-	// The model may choose the shell, so one that it could have written is not seen through.
+	// A shell anywhere else could be a program that the agent wrote.
 	systemShell = regexp.MustCompile(`^(/bin/|/usr/bin/|/usr/local/bin/|/opt/homebrew/bin/)?(ba|da|z)?sh$`)
 	// bare is what sh, bash and zsh all take as it stands, without quotes.
 	bare = regexp.MustCompile(`^[A-Za-z0-9_./:@%+,=-]*$`)

@@ -188,7 +188,7 @@ func TestPaths(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for name, want := range map[string]schema.Decision{"new/a": schema.Allow, "in/a": schema.Allow, "out/new/a": "", "in/../a": "", "dangling": ""} {
+	for name, want := range map[string]schema.Decision{"new/a": schema.Allow, "in/a": schema.Allow, "out/new/a": "", "in/../a": "", "new/../out/a": "", "dangling": ""} {
 		expect(t, set, "s", patch(schema.Change{Path: dir + "/" + name}), want, "")
 	}
 }
