@@ -5,6 +5,7 @@ package schema
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -95,7 +96,7 @@ type HistoryMessage struct {
 // those could be read, so that the refusal finds its way to the sender.
 func ParseJob(header Header, body []byte) (Job, Envelope, error) {
 	var job Job
-	env, err := parse(header, body, &job, func(text string) error { job.Prompt = text; return nil })
+	env, err := parse(header, body, &job, func(text string) error { job.Prompt = text; return checkNotWrapped(text) })
 	if err == nil {
 		err = job.Normalize()
 	}
@@ -109,6 +110,25 @@ func ParseJob(header Header, body []byte) (Job, Envelope, error) {
 		job.Metadata = nil
 	}
 	return job, env, err
+}
+
+// wrapping is a code fence, comment lines or the start of a list, before an object.
+var wrapping = regexp.MustCompile(`^\s*(?:(?:(?:\x60{3}|//).*\n\s*)+|\[\s*)\{`)
+
+// checkNotWrapped refuses text that is a JSON job in disguise. As a prompt, it
+// would run without the permissions that it states.
+func checkNotWrapped(text string) error {
+	var job struct {
+		Prompt     string `json:"prompt"`
+		PromptFile string `json:"prompt_file"`
+	}
+	if lead := len(wrapping.FindString(text)); lead > 0 {
+		_ = json.NewDecoder(strings.NewReader(text[lead-1:])).Decode(&job) // what is not JSON is no job
+	}
+	if job.Prompt != "" || job.PromptFile != "" {
+		return fmt.Errorf(`body: has a JSON job in a code fence, a list, or after a comment; send the object alone, or this text as {"prompt":…}`)
+	}
+	return nil
 }
 
 // Normalize checks a job and puts its keywords in lower case.
