@@ -1,54 +1,90 @@
 package client
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/turnbridge/turnbridge/schema"
 )
 
-const fetchTimeout = 5 * time.Minute
-
 // Fetch returns the object that a dataref names.
-func (c *Client) Fetch(ctx context.Context, dataref string) ([]byte, error) {
+//
+// It asks for one chunk after another. The object store's own Get needs the
+// right to create a push consumer, with which a user could have the server
+// deliver chunks to other subjects.
+func (c *Client) Fetch(ctx context.Context, dataref string) (_ []byte, err error) {
 	bucket, object, err := c.prefix.ParseDataref(dataref)
 	if err != nil {
 		return nil, invalid(err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
-	var data []byte
-	store, err := c.findObject(ctx, bucket, object)
-	if err == nil {
-		data, err = store.GetBytes(ctx, object)
-	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("fetch %s: %w", dataref, err)
+		}
+	}()
+	var (
+		store  jetstream.ObjectStore
+		stream jetstream.Stream
+		info   *jetstream.ObjectInfo
+	)
+	err = c.inBucket(ctx, bucket, func(ctx context.Context) (err error) {
+		if store, err = c.js.ObjectStore(ctx, bucket); err == nil {
+			stream, err = c.js.Stream(ctx, "OBJ_"+bucket)
+		}
+		if err == nil {
+			info, err = store.GetInfo(ctx, object)
+		}
+		return err
+	})
 	if err != nil {
-		return nil, fmt.Errorf("fetch %s: %w", dataref, err)
+		return nil, err
+	}
+	var data []byte
+	chunks, next := jetstream.WithGetMsgSubject("$O."+bucket+".C."+info.NUID), uint64(1)
+	for range info.Chunks {
+		err := c.inBucket(ctx, bucket, func(ctx context.Context) error {
+			chunk, err := stream.GetMsg(ctx, next, chunks)
+			if errors.Is(err, jetstream.ErrMsgNotFound) {
+				// Either the object has gone, or the replica that answered is behind.
+				_, err = store.GetInfo(ctx, object)
+				return cmp.Or(err, errors.New("a chunk is missing"))
+			}
+			if err == nil {
+				data, next = append(data, chunk.Data...), chunk.Sequence+1
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	sum := sha256.Sum256(data)
+	if want, _ := jetstream.DecodeObjectDigest(info.Digest); !bytes.Equal(sum[:], want) {
+		return nil, jetstream.ErrDigestMismatch
 	}
 	return data, nil
 }
 
-// findObject comes first, so that a refusal is not waited on for as long as a download.
-func (c *Client) findObject(ctx context.Context, bucket, object string) (store jetstream.ObjectStore, err error) {
+// inBucket repeats one step of a fetch through an outage.
+func (c *Client) inBucket(ctx context.Context, bucket string, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, c.limits.retry)
 	defer cancel()
-	err = persist(ctx, func() error {
+	return persist(ctx, func() error {
 		attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
 		defer cancel()
-		if store, err = c.js.ObjectStore(attempt, bucket); err == nil {
-			_, err = store.GetInfo(attempt, object)
-		}
+		err := step(attempt)
 		if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrBucketNotFound) {
 			return fmt.Errorf("%w; it may have passed its retention", ErrNotFound)
 		}
 		return c.explain(err, bucket)
 	})
-	return store, err
 }
 
 // Expand returns the event with its whole data, if that was cut and stored under
