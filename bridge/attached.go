@@ -37,6 +37,7 @@ type guest struct {
 
 	stopFollowing context.CancelCauseFunc // set while their turn is followed
 	followed      chan struct{}
+	deaf          bool // that turn is given no mail
 }
 
 // discover makes a session of each thread in the workspace when it is first
@@ -68,9 +69,10 @@ func (w *Worker) discover(ctx context.Context) {
 func (s *session) look() (free bool, wait state, err error) {
 	g := s.guest
 	if g.stopFollowing != nil {
+		s.announceDeafness()
 		return false, busy, nil
 	}
-	if g.joined != nil && g.joined.Catch() != nil {
+	if g.joined != nil && (g.joined.Catch() != nil || !s.w.bounds.Holds(g.joined.Settings.Cwd)) {
 		s.part()
 	}
 	work := s.head != nil || s.wake() != nil
@@ -89,13 +91,13 @@ func (s *session) look() (free bool, wait state, err error) {
 	switch {
 	case g.absent:
 		reason = schema.ReasonNoDaemon
+	case g.joined != nil && g.joined.Active != "":
+		s.follow()
+		return false, busy, err
 	case g.refusal != nil && g.refusal.Code == schema.CodeForbidden:
 		reason = string(schema.CodeForbidden)
 	case g.joined == nil:
 		reason = schema.ReasonThreadNotLoaded
-	case g.joined.Active != "":
-		s.follow()
-		return false, busy, err
 	}
 	s.mu.Lock()
 	s.box.Waiting(reason)
@@ -124,6 +126,17 @@ func (s *session) join(wake bool) {
 	// Only the worker dials, so that many sessions do not undo its back-off.
 	if server := s.w.server.Load(); server != nil {
 		joined, err = s.w.bounds.Join(ctx, server.Client, s.name, rec.Attached, wake)
+	}
+	// A turn of ours that we lost sight of has had its result, and must not go on.
+	if ours := rec.Ours; err == nil && ours != nil {
+		if ours.ID == joined.Active {
+			err, joined.Active = turn.StopShared(ctx, joined.Client, s.name, ours.ID, ours.Spared), ""
+		}
+		if err != nil {
+			joined.Events.Close()
+		} else {
+			s.note(func(r *record.Session) { r.Ours = nil })
+		}
 	}
 	// While a turn runs, mail offered to it may yet be taken.
 	if err == nil && rec.Offered != "" && joined.Active == "" {
@@ -208,25 +221,37 @@ func (s *session) follow() {
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	g.stopFollowing, g.followed = cancel, make(chan struct{})
 	s.seat.DropSlot()
-	a := &attempt{session: s, job: &job{}, joined: joined, relay: newRelay(s.ctx), silent: !s.w.cfg.MirrorTerminal}
+	a := &attempt{session: s, job: &job{}, joined: joined, relay: newRelay(s.ctx), silent: !s.w.cfg.MirrorTerminal || g.refusal != nil}
 	// Mail that may be with Codex already must not be sent again, nor overtaken.
 	a.deaf = g.refusal != nil || s.view().Offered != ""
 	if !a.silent {
 		a.job.ID = schema.TerminalID(joined.Active)
 	}
 	s.note(func(*record.Session) {
-		s.speaking = a.job.ref()
-		if a.deaf {
-			s.box.Waiting(schema.ReasonSteerRejected)
-		} else {
+		if s.speaking = a.job.ref(); !a.deaf {
 			s.steering = a.mail
 		}
 	})
+	g.deaf = a.deaf
+	s.announceDeafness()
 	followed := g.followed
 	go func() {
 		defer close(followed)
 		a.followTurn(ctx)
 	}()
+}
+
+// announceDeafness says why mail does not join the turn that is being followed.
+func (s *session) announceDeafness() {
+	reason := schema.ReasonSteerRejected
+	if s.guest.refusal != nil {
+		reason = string(schema.CodeForbidden)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.guest.deaf {
+		s.box.Waiting(reason)
+	}
 }
 
 func (a *attempt) followTurn(ctx context.Context) {
@@ -235,18 +260,21 @@ func (a *attempt) followTurn(ctx context.Context) {
 		Worker: a.w.cfg.WorkerID, Thread: a.name, Attempt: 1, Model: joined.Settings.Model, Cwd: joined.Settings.Cwd,
 		CodexVersion: joined.Client.Version(), Permissions: attach.PermissionsOf(joined.Settings).Permissions,
 	}
-	if !a.silent {
+	if !a.silent && a.view().Mirrored != joined.Active {
 		started.Prompt = joined.Prompt(ctx)
+		a.Emit(started)
+		a.note(func(r *record.Session) { r.Mirrored = joined.Active })
 	}
-	a.Emit(started)
 	result := turn.Run(ctx, turn.Spec{
 		Client: joined.Client, Events: joined.Events, Timeout: forever, Stall: forever, StopWithin: stopWithin,
 		Shared: &turn.Shared{Follow: joined.Active, Backlog: joined.Backlog},
 	}, a)
 	a.endRelay(result, !a.deaf)
-	a.Emit(&schema.TurnFinished{
-		Status: statusOf(result.Err), Text: result.Text, Usage: result.Used, Error: result.Err, DurationMS: time.Since(began).Milliseconds(),
-	})
+	if result.Flushed { // else it goes on without us
+		a.Emit(&schema.TurnFinished{
+			Status: statusOf(result.Err), Text: result.Text, Usage: result.Used, Error: result.Err, DurationMS: time.Since(began).Milliseconds(),
+		})
+	}
 }
 
 // prepareAttached is prepare for a thread that was just seen idle.

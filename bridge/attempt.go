@@ -35,6 +35,7 @@ type attempt struct {
 	connected bool
 	opened    opened
 	joined    *attach.Joined // on an attached server
+	shared    *turn.Shared   // of the turn that it starts there
 	silent    bool           // its events are not published
 	deaf      bool           // it takes no mail
 	relay
@@ -179,13 +180,13 @@ func (a *attempt) begin() (err error) {
 		}
 	}
 	run.Epoch = old.Epoch
-	run.Live, run.Lost, run.Prompted = true, nil, run.Prompted && !a.opened.fresh && a.joined == nil
+	run.Live, run.Lost, run.Prompted = true, nil, run.Prompted && !a.opened.fresh
 	if a.onPlainDisk() && a.policy.Sandbox != schema.ReadOnly {
 		run.Disk = a.w.workspace.Disk()
 	}
 	err = a.update(func(r *record.Session) {
 		if a.opened.fresh {
-			a.replaced = r.History.Size > 0
+			a.replaced, r.Attached, r.Offered, r.Ours = r.History.Size > 0, nil, "", nil
 			r.History, r.Guidance, r.Total, r.Behind = archive.Mark{Thread: a.thread.id}, a.opened.guidance, schema.Usage{}, false
 		}
 		if j.Reset || a.policy.Narrows(r.Scope) {
@@ -255,12 +256,11 @@ func (a *attempt) run(ctx context.Context) outcome {
 	run := *rec.Run
 	a.relay = newRelay(a.ctx)
 	options := codex.TurnOptions{Input: a.input(&run), ClientID: a.carrier, OutputSchema: a.job.OutputSchema}
-	var shared *turn.Shared
 	if a.joined != nil {
-		shared = &turn.Shared{}
+		a.shared = &turn.Shared{}
 	}
 	result := turn.Run(ctx, turn.Spec{
-		Shared: shared, Client: client, Events: a.opened.events, Options: options,
+		Shared: a.shared, Client: client, Events: a.opened.events, Options: options,
 		Timeout: a.policy.Timeout, Stall: a.w.cfg.StallTimeout, MaxTokens: a.policy.MaxTokens, Used: run.Used, Total: rec.Total,
 		// The other turns on that process get a while to finish.
 		StopWithin: stopWithin, Abandon: func() { a.w.codex.Retire(client, 4*a.w.cfg.Lease) },

@@ -63,6 +63,8 @@ func (c *Config) check() error {
 		return err
 	case c.WorkerID == "" || c.StateDir == "":
 		return errors.New("a worker needs a WorkerID and a StateDir")
+	case c.QueueLimit == 1:
+		return errors.New("the queue limit must be 2 or more, since it counts the running job")
 	case c.Lease < time.Second:
 		return errors.New("the lease must be a second or more")
 	case min(c.Retention, c.SessionTTL, c.DrainTimeout, c.StallTimeout, c.IdleTimeout, c.WorkspaceWait) <= 0:

@@ -11,6 +11,9 @@ import (
 	"github.com/turnbridge/turnbridge/subjects"
 )
 
+// maxKeptReason is how much of a cancel's reason fits in the record, in characters.
+const maxKeptReason = 1000
+
 // readControls acts on the steers, mail, cancels and decisions up to the bell.
 func (s *session) readControls(bell uint64) error {
 	through := max(bell, s.catchUp)
@@ -123,7 +126,7 @@ func (s *session) cancel(e *inbox.Entry) error {
 		return s.reject(e.Kind, e.Sequence, c.Job, schema.CodeInvalidInput, err.Error())
 	}
 	current, rec := s.head, s.view()
-	if current != nil && (current.seq > e.Sequence || current.ID == rec.LastJob || !current.wake && current.seq <= rec.Done) {
+	if current != nil && (current.seq > e.Sequence || (current.wake && current.ID == rec.LastJob) || (!current.wake && current.seq <= rec.Done)) {
 		current = nil
 	}
 	if c.Job != "" && (current == nil || current.ID != c.Job || current.Named && !current.unique) {
@@ -148,7 +151,8 @@ func (s *session) cancel(e *inbox.Entry) error {
 				before = max(before, current.seq+1)
 			}
 		}
-		r.Cancel.Before, r.Cancel.Reason = before, c.Reason
+		r.Cancel.Before = before
+		r.Cancel.Reason, _ = schema.CutText(c.Reason, maxKeptReason)
 	})
 	if current != nil && s.running != nil {
 		s.running(cancelled(c.Reason))

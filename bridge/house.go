@@ -39,7 +39,7 @@ func (w *Worker) keepHouse(ctx context.Context) {
 }
 
 func (w *Worker) watchInbox(ctx context.Context) {
-	full, err := inbox.Gate(ctx, w.store)
+	full, err := inbox.Gate(ctx, w.store, w.cfg.InboxBytes)
 	if err == nil && w.inboxFull.Swap(full) != full {
 		w.log.Warn("the inbox's state changed", "refusing_jobs", full)
 	}

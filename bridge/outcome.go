@@ -8,6 +8,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/record"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
 )
 
 // maxWakes bounds the wakes for the same mail when each is lost with its turn.
@@ -48,7 +49,7 @@ func (s *session) conclude(j *job, result outcome) error {
 	switch started := run != nil && run.Live; {
 	case !started && failure != nil && (failure.Code == schema.CodeWorkerLost || failure.Code == schema.CodeWorkerShutdown):
 		return nil // it never began, so it is simply still queued
-	case started && pauses && !result.Effects:
+	case started && pauses && !result.Effects && s.guest == nil:
 		next := *run
 		run, message = &next, "waiting until the account can be used again: "+failure.Message
 	case started && lost && run.Attempt < max(1, j.MaxAttempts):
@@ -115,6 +116,8 @@ func advance(r *record.Session, j *job, code schema.Code) {
 		r.Done = j.seq
 	case (code == schema.CodeWorkerLost || code == schema.CodeCodexExited || code == schema.CodeWorkerShutdown) && r.WakeFailures+1 < maxWakes:
 		r.WakeFailures++ // whatever of its mail the history lacks wakes the session again
+	case code == "" && j.carried:
+		r.WakeFailures = 0 // and so does mail that did not fit
 	default:
 		r.Woke, r.WakeFailures = j.seq, 0
 	}
@@ -129,9 +132,11 @@ func (s *session) file() error {
 	}
 	if rec.Early {
 		// The job's bell may be the one that stands for the others.
-		if _, err := s.log.Wake(s.ctx); err != nil {
+		wake, err := s.log.Wake(s.ctx)
+		if err != nil {
 			return err
 		}
+		s.saw(subjects.Wake, wake)
 		if err := s.w.store.Inbox.Delete(s.ctx, rec.Closing.Seq); err != nil {
 			return err
 		}

@@ -61,7 +61,7 @@ func (s *session) step() (state, error) {
 	j := s.next()
 	switch {
 	case j == nil:
-		s.hadTurn = false
+		s.hadTurn, s.diskSought = false, time.Time{}
 		s.seat.Clear(s.scanned)
 		if seat.Leaving || (s.seat.Expire && !s.hadInput) || (s.seat.Expire && s.guest != nil) {
 			return leave, nil
@@ -273,6 +273,7 @@ type job struct {
 	unique    bool           // no earlier job has its id
 	early     bool           // it is cancelled ahead of its turn
 	joined    *attach.Joined // its thread, on an attached server
+	carried   bool           // its turn has delivered mail
 	over      bool
 }
 

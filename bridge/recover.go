@@ -75,8 +75,8 @@ func (s *session) announce(closing *record.Result) error {
 func (s *session) reload(run *record.Run) (*job, error) {
 	j := &job{Job: inbox.Job{ID: run.Job}, seq: run.Seq, wake: run.Wake, submitted: run.Since}
 	if run.Wake {
-		if err := s.inherit(j); err != nil {
-			j.Err = err
+		if s.guest == nil {
+			j.Err = s.inherit(j)
 		}
 		return j, s.ctx.Err()
 	}

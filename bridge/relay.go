@@ -56,6 +56,9 @@ func (a *attempt) endRelay(result turn.Result, sawOffer bool) error {
 		if a.speaking = (events.Job{}); result.Flushed && sawOffer {
 			r.Offered = ""
 		}
+		if result.Flushed || (a.shared != nil && a.shared.Guest()) {
+			r.Ours = nil
+		}
 	})
 	return err
 }
@@ -114,6 +117,10 @@ func (a *attempt) Began(turnID string) {
 	if a.deaf {
 		return
 	}
+	if shared := a.shared; shared != nil {
+		a.note(func(r *record.Session) { r.Ours = &record.OurTurn{ID: turnID, Spared: shared.Spared} })
+		a.Progressed()
+	}
 	signal(a.mail) // for what did not fit in the first input
 	a.each(a.mail, func() bool { return a.steer(turnID) })
 	a.each(a.progress, func() bool {
@@ -166,6 +173,7 @@ func (a *attempt) Shown(clientID string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.box.Shown(clientID) {
+		a.job.carried = true
 		a.Progressed()
 	}
 }

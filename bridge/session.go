@@ -129,10 +129,10 @@ func (s *session) serve() error {
 		switch {
 		case state == resting && pause <= 0 && !s.mirrors():
 			return nil
-		case state == resting && s.guest != nil:
-			pause = lookEvery
 		case state == resting:
-			s.seat.Rest()
+			if s.seat.Rest(); s.guest != nil {
+				pause = lookEvery
+			}
 		case state == seeking:
 			pause = lookEvery
 		default:

@@ -211,7 +211,11 @@ func (d *Desk) replied(msg *nats.Msg) {
 		err = p.take(reply)
 	}
 	if err != nil && !errors.Is(err, ErrNotPending) {
-		p.settle(outcome{schema.Reply{Decision: schema.Deny, Reason: err.Error()}, schema.CauseInvalidReply})
+		reason := err.Error()
+		if p.Data.Kind == schema.KindQuestion { // the error may quote a secret answer
+			reason = `the reply is neither a decision that fits nor {"answers":{ID:TEXT}} for each question`
+		}
+		p.settle(outcome{schema.Reply{Decision: schema.Deny, Reason: reason}, schema.CauseInvalidReply})
 	}
 }
 

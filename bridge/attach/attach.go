@@ -33,7 +33,8 @@ var ErrNotHere = errors.New("the attached Codex has no thread with this id in th
 // ErrNotLoaded means that the thread cannot be joined without waking it.
 var ErrNotLoaded = errors.New("the thread is not loaded")
 
-func (b Bounds) holds(dir string) bool {
+// Holds reports whether a directory is inside the workspace.
+func (b Bounds) Holds(dir string) bool {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return false
@@ -50,7 +51,7 @@ func (b Bounds) Find(ctx context.Context, client *codex.Client, id string) (code
 	}
 	thread, err := client.ReadThread(ctx, id)
 	if errors.Is(err, codex.ErrThreadNotFound) || errors.Is(err, codex.ErrNoRollout) ||
-		(err == nil && (thread.ParentThreadID != "" || thread.Ephemeral || !b.holds(thread.Cwd))) {
+		(err == nil && (thread.ParentThreadID != "" || thread.Ephemeral || !b.Holds(thread.Cwd))) {
 		return thread, ErrNotHere
 	}
 	return thread, err
@@ -94,7 +95,7 @@ func (b Bounds) Check(p *Permissions) *schema.Error {
 		return refuse("reviewer", "lets Codex approve for itself")
 	}
 	for _, dir := range p.Writable {
-		if !b.holds(dir) && b.Limits.MaxSandbox != schema.FullAccess {
+		if !b.Holds(dir) && b.Limits.MaxSandbox != schema.FullAccess {
 			return refuse("sandbox", "may write outside the workspace")
 		}
 	}

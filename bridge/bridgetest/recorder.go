@@ -153,3 +153,10 @@ func All[D schema.Data](r *Recorder, session, job string) []D {
 	}
 	return all
 }
+
+// Reuse lets a finished job's id be used again, as it may once its result has expired.
+func (r *Recorder) Reuse(session, job string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.checker.Forget(session, job)
+}

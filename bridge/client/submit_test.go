@@ -115,7 +115,7 @@ func TestAFullInboxRefusesJobsButNotCancels(t *testing.T) {
 	config := b.Inbox.CachedInfo().Config
 	config.MaxBytes = 10_000
 	must(b.JS.UpdateStream(b.Ctx, config))
-	equal(t, must(inbox.Gate(b.Ctx, b.Store)), true)
+	equal(t, must(inbox.Gate(b.Ctx, b.Store, config.MaxBytes)), true)
 	_, err := b.c.Submit(b.Ctx, "s", hello)
 	is(t, err, client.ErrQueueFull)
 	must(b.c.Cancel(b.Ctx, "s", schema.Cancel{}))

@@ -15,8 +15,10 @@ import (
 const (
 	// maxIdle bounds the idle sessions, each of which keeps a thread loaded.
 	maxIdle = 256
-	// maxBusy bounds the sessions that are being served without a slot.
+	// maxBusy bounds the sessions whose controls, or expiry, are being seen to.
 	maxBusy = 512
+	// maxSeats bounds the rest, which wait for a disk, a server or a dead owner.
+	maxSeats = 16_384
 )
 
 // Bells settles bells; *inbox.Doorbell does.
@@ -37,6 +39,7 @@ type Board struct {
 	idle     list.List // of *Seat, the longest idle first
 	queue    []*Seat   // waiting for a slot of this worker's
 	used     int
+	busy     int
 	paused   bool
 	draining bool
 	closed   bool
@@ -102,7 +105,8 @@ func (b *Board) Ring(r Ring) Answer {
 		b.seats[r.Session] = s
 		defer b.serve(s)
 	}
-	s.work, s.control = b.newer(s.work, r.Work), b.newer(s.control, r.Control)
+	s.work = b.newer(s.work, r.Work)
+	s.setControl(b.newer(s.control, r.Control))
 	if needsSlot {
 		b.queue = append(b.queue, s)
 		b.grant()
@@ -190,11 +194,13 @@ func (b *Board) await(ctx context.Context, count func() int) int {
 }
 
 // FreeSlots waits until a slot is free, and returns how many are; 0 if ctx ended.
-func (b *Board) FreeSlots(ctx context.Context) int { return b.await(ctx, b.free) }
+func (b *Board) FreeSlots(ctx context.Context) int {
+	return b.await(ctx, func() int { return min(b.free(), maxSeats+b.slots-len(b.seats)) })
+}
 
-// FreeSeats does the same for seats without a slot.
+// FreeSeats does the same for the seats that controls may have.
 func (b *Board) FreeSeats(ctx context.Context) int {
-	return b.await(ctx, func() int { return maxBusy - (len(b.seats) - b.idle.Len() - b.used) })
+	return b.await(ctx, func() int { return maxBusy - b.busy })
 }
 
 // Pause stops or resumes the giving out of slots.

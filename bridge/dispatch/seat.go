@@ -19,6 +19,7 @@ type Seat struct {
 	cleared       uint64
 	slot          bool
 	leaving       bool
+	busy          bool
 	resting       *list.Element
 }
 
@@ -40,6 +41,22 @@ func (s *Seat) notify() {
 	case s.kick <- struct{}{}:
 	default:
 	}
+}
+
+func (s *Seat) setControl(bell *inbox.Bell) {
+	s.control = bell
+	s.setBusy(bell != nil || s.Expire)
+}
+
+func (s *Seat) setBusy(busy bool) {
+	switch b := s.board; {
+	case busy && !s.busy:
+		b.busy++
+	case !busy && s.busy:
+		b.busy--
+		b.announce()
+	}
+	s.busy = busy
 }
 
 func seq(b *inbox.Bell) uint64 {
@@ -81,7 +98,7 @@ func (s *Seat) Handled(seq uint64) {
 	defer b.mu.Unlock()
 	if s.control != nil && s.control.Seq <= seq {
 		b.bells.Ack(s.control)
-		s.control = nil
+		s.setControl(nil)
 	}
 }
 
@@ -128,7 +145,7 @@ func (s *Seat) Gave(r Ring) bool {
 		b.dropSlot(s)
 	}
 	if seq(s.control) == seq(r.Control) {
-		s.control = nil
+		s.setControl(nil)
 	}
 	if s.work != nil || s.control != nil {
 		return false
@@ -152,6 +169,7 @@ func (s *Seat) remove() {
 	b := s.board
 	b.dropSlot(s)
 	b.unrest(s)
+	s.setBusy(false)
 	if b.seats[s.Session] == s {
 		delete(b.seats, s.Session)
 	}

@@ -17,7 +17,7 @@ const (
 	// envelopeRoom holds an event's attributes and headers.
 	envelopeRoom = 4 << 10
 	// recordRoom holds a session's record, which is stored with each result.
-	recordRoom = 20 << 10
+	recordRoom = 40 << 10
 	// maxEvent keeps a large max_payload from making large events.
 	maxEvent = 1 << 20
 

@@ -19,23 +19,23 @@ const (
 
 // Gate keeps room in the inbox for cancels and decisions. A stream has one size
 // limit for all its subjects, so near that limit the subjects of jobs and mail
-// move to a stream that holds nothing and refuses all. Any worker may call it
-// at any time; what one leaves half done, the next finishes.
-func Gate(ctx context.Context, s *store.Store) (full bool, err error) {
+// move to a stream that holds nothing and refuses all, and the limit is kept
+// above what is held. Any worker may call it at any time; what one leaves half
+// done, the next finishes.
+func Gate(ctx context.Context, s *store.Store, size int64) (full bool, err error) {
 	// A handle of its own, because Info writes to the one it is called on.
 	inbox, err := s.JS.Stream(ctx, s.Prefix.InboxStream())
 	if err != nil {
 		return false, err
 	}
-	config, held := inbox.CachedInfo().Config, float64(inbox.CachedInfo().State.Bytes)
+	config, held := inbox.CachedInfo().Config, int64(inbox.CachedInfo().State.Bytes)
 	bulk, urgent := s.Prefix.Captured(store.Bulk...), s.Prefix.Captured(store.Urgent...)
 	open := slices.Contains(config.Subjects, bulk[0])
-	size := float64(config.MaxBytes)
-	full = size > 0 && (held >= closeAt*size || (!open && held > openAt*size))
-	switch {
+	share := float64(held) / float64(size)
+	switch full = share >= closeAt || (!open && share > openAt); {
 	case full:
-		if open {
-			config.Subjects = urgent
+		if spare := size / 16; open || config.MaxBytes < held+spare/2 {
+			config.Subjects, config.MaxBytes = urgent, max(config.MaxBytes, held+spare)
 			if _, err := s.JS.UpdateStream(ctx, config); err != nil {
 				return true, err
 			}
@@ -47,7 +47,7 @@ func Gate(ctx context.Context, s *store.Store) (full bool, err error) {
 		if err := s.JS.DeleteStream(ctx, s.Prefix.FullStream()); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return true, err
 		}
-		config.Subjects = append(bulk, urgent...)
+		config.Subjects, config.MaxBytes = append(bulk, urgent...), size
 		_, err = s.JS.UpdateStream(ctx, config)
 	}
 	return full, err

@@ -6,6 +6,9 @@ import (
 	"context"
 	"iter"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
@@ -156,8 +159,17 @@ func (l Log) Between(ctx context.Context, after, through uint64) iter.Seq2[*Entr
 }
 
 // Wake rings the session's bell from the back of the queue, and returns its seq.
+// If the inbox is full it waits for the Gate to make room.
 func (l Log) Wake(ctx context.Context) (uint64, error) {
-	return l.store.Inbox.Put(ctx, l.subject(subjects.Wake), nil)
+	subject := l.subject(subjects.Wake)
+	return store.Retry(ctx, func(ctx context.Context) (uint64, error) {
+		seq, err := l.store.Inbox.Try(ctx, &nats.Msg{Subject: subject})
+		if store.Full(err) {
+			// The subject has a limit of its own, and the newest wake covers the others.
+			_ = l.store.Inbox.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeKeep(1))
+		}
+		return seq, err
+	})
 }
 
 // Trim removes the entries of a kind up to and including seq.

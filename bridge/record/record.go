@@ -56,6 +56,9 @@ type Session struct {
 	Attached *attach.Permissions `json:"attached,omitempty"`
 	Offered  string              `json:"offered,omitempty"`
 
+	Ours     *OurTurn `json:"ours,omitempty"`
+	Mirrored string   `json:"mirrored,omitempty"` // the last turn of its owner's that was announced
+
 	// Closing is a result that is committed, but perhaps not yet announced and filed.
 	Closing *Result `json:"-"`
 	Early   bool    `json:"early,omitempty"` // its job was cancelled out of turn, and must leave the log
@@ -66,6 +69,12 @@ type Cancel struct {
 	Before uint64 `json:"before,omitempty"`
 	Job    string `json:"job,omitempty"`
 	Reason string `json:"reason,omitempty"`
+}
+
+// OurTurn is a turn on an attached thread that a worker started and has not seen end.
+type OurTurn struct {
+	ID     string   `json:"id"`
+	Spared []string `json:"spared,omitempty"` // the commands that were running before it
 }
 
 // Run is a job that has started and has no result yet.

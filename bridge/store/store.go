@@ -33,7 +33,7 @@ func CheckFormat(what string, version int) error {
 }
 
 // minPayload leaves room for a session's record beside a result.
-const minPayload = 32 << 10
+const minPayload = 64 << 10
 
 // maxReaders is how many may read the stored events at once; the server's default is 1,000.
 const maxReaders = 20_000

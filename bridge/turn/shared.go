@@ -21,13 +21,17 @@ type Shared struct {
 	Follow string
 	// Backlog holds that turn's events that were taken already.
 	Backlog []codex.Event
+	// Spared is set by Run to the commands that were running before its turn.
+	Spared []string
 
-	guest     bool // the turn is theirs
-	known     bool // whose it is
-	muted     bool // it is theirs, and our input has not joined it yet
-	terminals []codex.Terminal
-	agents    sync.Map // of this turn, by thread
+	guest  bool     // the turn is theirs
+	known  bool     // whose it is
+	muted  bool     // it is theirs, and our input has not joined it yet
+	agents sync.Map // of this turn, by thread
 }
+
+// Guest reports, after Run, whether the turn was theirs.
+func (s *Shared) Guest() bool { return s.guest }
 
 // admits reports whether an event is this turn's to handle.
 func (s *Shared) admits(r *run, ev *codex.Event) bool {
@@ -38,9 +42,10 @@ func (s *Shared) admits(r *run, ev *codex.Event) bool {
 		if _, ours := s.agents.Load(ev.ThreadID); !ours {
 			return false
 		}
-	} else if ev.TurnID == r.id && ev.Item != nil && ev.Item.Type == codex.ItemUserMessage {
-		// If they started a turn just before we did, our input has joined theirs.
-		ours := ev.Item.ClientID == r.Options.ClientID
+	} else if ev.TurnID == r.id && ev.Item != nil && ev.Item.Type != codex.ItemContextCompaction {
+		// A turn of ours opens with our input. If they started one just before we
+		// did, our input has joined theirs.
+		ours := ev.Item.ClientID != "" && ev.Item.ClientID == r.Options.ClientID
 		if !s.known {
 			s.known, s.guest, s.muted = true, !ours, !ours
 		}
@@ -48,7 +53,7 @@ func (s *Shared) admits(r *run, ev *codex.Event) bool {
 	}
 	switch ev.Kind {
 	case codex.Requested:
-		return !s.guest && (ev.ThreadID != r.thread || ev.TurnID == "" || ev.TurnID == r.id)
+		return s.known && !s.guest && (ev.ThreadID != r.thread || ev.TurnID == "" || ev.TurnID == r.id)
 	case codex.TurnCompleted:
 		return true
 	}
@@ -57,25 +62,25 @@ func (s *Shared) admits(r *run, ev *codex.Event) bool {
 
 const haltPause = 20 * time.Millisecond
 
-// halt stops our turn by its id, and only the commands that it started.
-func (s *Shared) halt(ctx context.Context, r *run) error {
+// StopShared stops one turn of a shared thread, and all commands but those spared.
+func StopShared(ctx context.Context, client *codex.Client, thread, turnID string, spared []string) error {
 	for {
-		_ = r.Client.Interrupt(ctx, r.thread, r.id) // refused before the turn has started, and after its end
-		turns, err := r.Client.ListTurns(ctx, r.thread, 1, codex.ItemsNone)
+		_ = client.Interrupt(ctx, thread, turnID) // refused before the turn has started, and after its end
+		turns, err := client.ListTurns(ctx, thread, 1, codex.ItemsNone)
 		if err != nil {
 			return err
 		}
-		terminals, err := r.Client.ListTerminals(ctx, r.thread)
+		terminals, err := client.ListTerminals(ctx, thread)
 		if err != nil {
 			return err
 		}
-		terminals = slices.DeleteFunc(terminals, func(t codex.Terminal) bool { return slices.Contains(s.terminals, t) })
+		terminals = slices.DeleteFunc(terminals, func(t codex.Terminal) bool { return slices.Contains(spared, t.ProcessID) })
 		for _, terminal := range terminals {
-			if err := r.Client.EndTerminal(ctx, r.thread, terminal.ProcessID); err != nil {
+			if err := client.EndTerminal(ctx, thread, terminal.ProcessID); err != nil {
 				return err
 			}
 		}
-		if len(terminals) == 0 && (len(turns) == 0 || turns[0].ID != r.id || turns[0].Status != codex.StatusInProgress) {
+		if len(terminals) == 0 && (len(turns) == 0 || turns[0].ID != turnID || turns[0].Status != codex.StatusInProgress) {
 			return nil
 		}
 		select {

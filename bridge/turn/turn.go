@@ -148,7 +148,10 @@ func (r *run) start(ctx context.Context) {
 	defer limit.Stop()
 	defer context.AfterFunc(ctx, func() { limit.Reset(r.StopWithin) })()
 	if r.Shared != nil {
-		r.Shared.terminals, _ = r.Client.ListTerminals(call, r.thread) // a server that fails this fails the start too
+		terminals, _ := r.Client.ListTerminals(call, r.thread) // a server that fails this fails the start too
+		for _, terminal := range terminals {
+			r.Shared.Spared = append(r.Shared.Spared, terminal.ProcessID)
+		}
 	}
 	var err error
 	if r.id, err = r.Client.StartTurn(call, r.thread, r.Options); err == nil {
@@ -307,7 +310,7 @@ func (r *run) halt(ctx context.Context) error {
 	defer cancel()
 	halted := map[string]bool{r.thread: r.Shared != nil}
 	if r.Shared != nil {
-		if err := r.Shared.halt(ctx, r); err != nil {
+		if err := StopShared(ctx, r.Client, r.thread, r.id, r.Shared.Spared); err != nil {
 			return err
 		}
 	}

@@ -148,7 +148,8 @@ func (a *app) place(ctx context.Context, l *link, session string, job *schema.Jo
 	if err != nil && !errors.Is(err, client.ErrNotFound) {
 		return err
 	}
-	if known.Repo != "" && !job.Reset {
+	// A checkout has its own directory, and so has a thread of an attached Codex.
+	if (known.Repo != "" && !job.Reset) || (known.Thread != "" && known.Thread == known.Session) {
 		return nil
 	}
 	dir, err := realPath(filepath.Clean(job.Cwd))

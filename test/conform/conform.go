@@ -152,3 +152,6 @@ func (s *session) closed() error {
 	}
 	return nil
 }
+
+// Forget drops a finished job, so that its id may be used again.
+func (c *Checker) Forget(session, job string) { delete(c.sessions[session].finished, job) }

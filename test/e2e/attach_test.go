@@ -220,3 +220,66 @@ func TestEachSessionGoesToTheWorkerThatCanServeIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAForbiddenThreadHoldsUpNoOther(t *testing.T) {
+	e, d := attached(t)
+	wide, narrow := d.thread(codex.ThreadOptions{Sandbox: codex.SandboxFullAccess}), d.thread(writable)
+	wide.says("hello")
+	discovered(e, wide.id)
+	e.Model.On("at length", model.Say(strings.Repeat("x", 400<<10)))
+	for range 4 {
+		wide.says("at length")
+	}
+	e.Complete(narrow.id, "x")
+}
+
+func TestATurnOfOursThatWasLostFromSightIsStopped(t *testing.T) {
+	t.Parallel()
+	e := bridgetest.Real(t)
+	d := wsDaemon(e)
+	proxy := natstest.NewProxy(t, strings.TrimPrefix(d.address, "ws://"))
+	e.Start(d.attach, func(c *bridge.Config) { c.Endpoint = "ws://" + proxy.Addr() })
+	p := d.thread(writable)
+	e.Model.On("work", model.Exec("while echo tick; do sleep 0.1; done"), model.Hang)
+	job := e.Submit(p.id, "work")
+	first[*schema.TokenOutput](e, p.id, job)
+	proxy.Cut()
+	failed(t, e.Result(p.id, job), schema.CodeCodexExited)
+	equal(t, "the turn", p.sees(codex.TurnCompleted).Turn.Status, codex.StatusInterrupted)
+	e.Complete(p.id, "next")
+	terminals, err := d.terminal.ListTerminals(e.Context(), p.id)
+	equal(t, "commands still running", fmt.Sprint(terminals, err), "[] <nil>")
+}
+
+func TestAMirroredTurnOutlivesItsWorker(t *testing.T) {
+	t.Parallel()
+	e := bridgetest.Real(t)
+	d := unixDaemon(e)
+	e.Config.MirrorTerminal = true
+	w := e.Start(d.attach)
+	p, release := d.thread(writable), make(chan struct{})
+	e.Model.On("slowly", model.All(model.Until(release), model.Say("one")), model.All(model.Until(release), model.Say("Done.")))
+	p.types("slowly")
+	job := schema.TerminalID(p.sees(codex.TurnStarted).TurnID)
+	first[*schema.TurnStarted](e, p.id, job)
+	e.Stop(w)
+	e.Start(d.attach)
+	delivered(e, p.id, e.Send(subjects.Steer, p.id, "I am back"))
+	close(release)
+	equal(t, "result", e.Result(p.id, job).Text, "Done.")
+	equal(t, "starts", len(all[*schema.TurnStarted](e, p.id, job)), 1)
+}
+
+func TestManyWaitingSessionsLeaveRoomForACancel(t *testing.T) {
+	t.Parallel()
+	e := bridgetest.Fake(t)
+	e.Start(func(c *bridge.Config) { c.Endpoint = "unix://" + filepath.Join(rig.Dir(t), "absent") })
+	var session, job string
+	for i := range 600 {
+		session = fmt.Sprintf("01a2d720-0000-7000-8000-%012d", i)
+		job = e.Submit(session, "waits for the server")
+	}
+	equal(t, "why mail waits", queued(e, session, e.Send(subjects.Mail, session, "x")), schema.ReasonNoDaemon)
+	e.Send(subjects.Cancel, session, nil)
+	equal(t, "status", e.Result(session, job).Status, schema.Cancelled)
+}

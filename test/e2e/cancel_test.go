@@ -158,3 +158,22 @@ func TestDrainAndAbort(t *testing.T) {
 	e.Start()
 	equal(t, "the queued job's worker", first[*schema.TurnStarted](e, "a", queued).Worker, "w2")
 }
+
+func TestManyEarlyCancelsLeaveTheRunningJobCancellable(t *testing.T) {
+	t.Parallel()
+	e := bridgetest.Fake(t)
+	e.Start(oneSlot, func(c *bridge.Config) { c.QueueLimit = 3 })
+	running := e.Submit("s", script.Hang)
+	first[*schema.TurnStarted](e, "s", running)
+	cancel := func(job string) {
+		eventually(e, "room for a cancel", func() bool {
+			_, err := goClient(e).Cancel(e.Context(), "s", schema.Cancel{Job: job})
+			return err == nil
+		})
+		equal(t, job, e.Result("s", job).Status, schema.Cancelled)
+	}
+	for range 5 {
+		cancel(e.Submit("s", "queued"))
+	}
+	cancel(running)
+}

@@ -209,3 +209,34 @@ func TestNewerDataIsRefused(t *testing.T) {
 	_, err = bridge.Start(e.Context(), natstest.Connect(t, e.URL), e.Config)
 	contains(t, "the refusal", fmt.Sprint(err), "CODEX_STATE", "format 2", "upgrade")
 }
+
+func TestAnInboxFilledWithNoWorkerUpDrains(t *testing.T) {
+	t.Parallel()
+	e := bridgetest.Fake(t)
+	e.Config.InboxBytes = 32 << 10
+	e.Stop(e.Start())
+	var last uint64
+	job := &nats.Msg{Subject: "codex.turn.s", Data: []byte("x")}
+	for receipt := e.Request(job); receipt.Error == nil; receipt = e.Request(job) {
+		last = receipt.Seq
+	}
+	e.Start(oneSlot)
+	equal(t, "the last job", e.Result("s", schema.SeqID(last)).Status, schema.Completed)
+}
+
+func TestAnIDWhoseResultHasExpiredIsANewJob(t *testing.T) {
+	e := onFake(t)
+	e.Complete("s", schema.Job{ID: "weekly", Prompt: "x"})
+	js, _ := jetstream.New(e.Conn)
+	eventually(e, "the result to be filed and removed", func() bool {
+		results, err := js.Stream(e.Context(), "CODEX_RESULTS")
+		return err == nil && results.CachedInfo().State.Msgs == 1 && results.Purge(e.Context()) == nil
+	})
+	e.Reuse("s", "weekly")
+	again := e.Send(subjects.Turn, "s", schema.Job{ID: "weekly", Prompt: script.Hang})
+	first(e, "s", "weekly", func(s *schema.TurnStarted) bool { return schema.SeqID(s.Seq) == again })
+	e.Send(subjects.Cancel, "s", "weekly")
+	first(e, "s", "weekly", func(f *schema.TurnFinished) bool { return f.Status == schema.Cancelled })
+	e.Complete("s", "next")
+	equal(t, "results", len(all[*schema.TurnFinished](e, "s", "weekly")), 2)
+}

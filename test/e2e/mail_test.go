@@ -142,3 +142,16 @@ func TestMailTooLargeForOneInputFollowsAsSteers(t *testing.T) {
 	job := e.Submit("s", "!sleep 1h")
 	equal(t, "delivery", delivered(e, "s", last).Job, job)
 }
+
+func TestMailTooLargeForOneWakeWakesAgain(t *testing.T) {
+	t.Parallel()
+	e := bridgetest.Fake(t)
+	e.Stop(e.Start())
+	var last string
+	for range 12 {
+		last = e.Send(subjects.Mail, "s", strings.Repeat("x", schema.MaxMessage))
+	}
+	e.Start()
+	delivered(e, "s", last)
+	equal(t, "deliveries", len(all[*schema.MailDelivered](e, "s", "")), 12)
+}
