@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -37,6 +38,12 @@ func Parse(text string, defaults Job) ([]Job, error) {
 	if start := strings.TrimSpace(text); strings.HasPrefix(start, "[") || strings.HasPrefix(start, "{\n") {
 		return nil, errors.New("this is JSON, not JSON Lines: put each job on one line of its own, as `jq -c` does")
 	}
+	count := 0
+	for number := range lines(text) {
+		if count++; count > MaxJobs {
+			return nil, fmt.Errorf("line %d: a batch may have %d jobs; split the file", number, MaxJobs)
+		}
+	}
 	base, err := json.Marshal(defaults)
 	if err != nil {
 		return nil, err
@@ -44,16 +51,7 @@ func Parse(text string, defaults Job) ([]Job, error) {
 	p := parser{base: base, occurrences: map[key]int{}, lineOf: map[key]int{}}
 	var jobs []Job
 	var problems []error
-	number := 0
-	for line := range strings.Lines(text) {
-		number++
-		// Files joined by cat keep each one's BOM.
-		if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line == "" {
-			continue
-		}
-		if len(jobs) == MaxJobs {
-			return nil, fmt.Errorf("line %d: a batch may have %d jobs; split the file", number, MaxJobs)
-		}
+	for number, line := range lines(text) {
 		job, err := p.parse(number, line)
 		if err == nil {
 			jobs = append(jobs, job)
@@ -69,6 +67,20 @@ func Parse(text string, defaults Job) ([]Job, error) {
 		return nil, errors.New("it has no jobs")
 	}
 	return jobs, nil
+}
+
+// lines yields the lines that are not blank, with their numbers.
+func lines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		number := 0
+		for line := range strings.Lines(text) {
+			number++
+			// Files joined by cat keep each one's BOM.
+			if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line != "" && !yield(number, line) {
+				return
+			}
+		}
+	}
 }
 
 type key struct{ session, name string }

@@ -69,7 +69,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 	}
 }
 
-func TestTheLargestBatch(t *testing.T) {
+func TestATooLongBatchIsRefused(t *testing.T) {
 	_, err := Parse(strings.Repeat(`{"prompt":"a"}`+"\n", MaxJobs+1), Job{Session: "s"})
 	if err == nil || !strings.HasPrefix(err.Error(), "line 100001: a batch may have") {
 		t.Errorf("got %v", err)
