@@ -1,6 +1,7 @@
 #!/bin/sh
 # Allows one exact command, and denies everything else. Usage: approver.sh 'COMMAND WITH ARGUMENTS'
 set -eu
+: "${NATS_URL:?is not set; turnbridge env prints it}"
 prefix=${TURNBRIDGE_PREFIX:-codex}
 
 # Codex hands each command to a shell. Compare all of it, never a prefix.

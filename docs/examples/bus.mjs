@@ -4,6 +4,7 @@ import { connect } from "@nats-io/transport-node";
 export const prefix = process.env.TURNBRIDGE_PREFIX || "codex";
 
 // The JavaScript client does not read a token or password from the URL by itself.
+if (!process.env.NATS_URL) throw new Error("NATS_URL is not set; `turnbridge env` prints it");
 const url = new URL(process.env.NATS_URL);
 const [user, pass] = [url.username, url.password].map(decodeURIComponent);
 const login = pass ? { user, pass } : { token: user || undefined };

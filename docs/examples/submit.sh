@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs a job and prints its answer. Usage: submit.sh SESSION PROMPT
 set -eu
+: "${NATS_URL:?is not set; turnbridge env prints it}"
 prefix=${TURNBRIDGE_PREFIX:-codex}
 
 # Without --no-templates, nats would expand a {{…}} in the prompt.

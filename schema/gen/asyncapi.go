@@ -76,7 +76,7 @@ A body has at most %d bytes, if the NATS server allows as much, and %d levels of
 // These stand for the parameters in an address.
 const (
 	prefix  subjects.Prefix = "{prefix}"
-	session                 = "{session}"
+	session string          = "{session}"
 )
 
 func asyncAPI(schemas map[string]*node) *document {

@@ -94,7 +94,7 @@ func (s *session) add(e schema.Event) error {
 		return s.closed()
 	case *schema.TurnFinished:
 		if s.finished[e.Job] = true; (d.Status == schema.Completed) != (d.Error == nil) {
-			return fmt.Errorf("its status is %s with the error %v", d.Status, d.Error)
+			return fmt.Errorf("its status is %s, and that it has an error is %t", d.Status, d.Error != nil)
 		}
 		if s.running != e.Job {
 			return nil
