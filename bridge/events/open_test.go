@@ -1,0 +1,51 @@
+package events_test
+
+import (
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/store"
+	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/natstest"
+)
+
+func TestLeftOpenSeesWhatReadersSee(t *testing.T) {
+	s, err := store.Open(t.Context(), natstest.Connect(t, natstest.New(t).URL()), store.Config{
+		Prefix: subjects.Default, Retention: time.Hour, QueueLimit: 1, InboxBytes: 1 << 20, EventBytes: 1 << 20,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	owners := map[int32]*events.Outbox{}
+	for _, e := range []struct {
+		epoch int32
+		data  schema.Data
+	}{
+		{2, &schema.TurnStarted{Seq: 7}},
+		{1, &schema.TurnStarted{Seq: 7}}, // late
+		{1, &schema.ToolStarted{Item: "of the first attempt"}},
+		{2, &schema.ToolStarted{Item: "open"}},
+		{2, &schema.ToolStarted{Item: "closed by the next owner"}},
+		{3, &schema.TurnWarning{}},
+		{2, &schema.ToolCompleted{Item: "open"}}, // late
+		{2, &schema.ToolStarted{Item: "late"}},
+		{3, &schema.ToolCompleted{Item: "closed by the next owner"}},
+		{4, &schema.TurnWarning{}},
+	} {
+		if owners[e.epoch] == nil {
+			owners[e.epoch] = events.Open(t.Context(), s, "s", e.epoch, "", nil)
+			defer owners[e.epoch].Close()
+		}
+		if _, err := owners[e.epoch].Send(events.Job{ID: "j"}, e.data, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	open, err := events.LeftOpen(t.Context(), s, "s", "j", 7, 2)
+	want := []schema.Data{&schema.ToolCompleted{Item: "open", Status: schema.Aborted}}
+	if err != nil || !reflect.DeepEqual(open.Closers, want) {
+		t.Errorf("got %+v and %v, want only the tool \"open\" closed", open.Closers, err)
+	}
+}
