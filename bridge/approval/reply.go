@@ -83,12 +83,12 @@ func shareable(request *schema.ApprovalRequested, answers map[string]schema.Answ
 // its repeats: the same command in the same directory, changes of the same kind
 // to the same files, or the same MCP call. It is empty for every other request.
 func Action(request *schema.ApprovalRequested) string {
-	same := schema.ApprovalRequested{Kind: request.Kind}
+	same := schema.ApprovalRequested{Kind: request.Kind, Permissions: request.Permissions}
 	switch {
 	case request.Truncated:
 		return ""
 	case request.Kind == schema.KindCommand:
-		same.Command, same.Cwd, same.Permissions = request.Command, request.Cwd, request.Permissions
+		same.Command, same.Cwd = request.Command, request.Cwd
 	case request.Kind == schema.KindFileChange:
 		for _, change := range request.Changes {
 			change.Diff = ""

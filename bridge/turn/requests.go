@@ -90,14 +90,10 @@ func (r *run) describe(q *codex.Request, common schema.Common) *schema.ApprovalR
 	case codex.RequestCommand:
 		data.Command, data.Cwd = cmp.Or(q.Command, tool.Input.Command), cmp.Or(q.Cwd, tool.Input.Cwd)
 		// Codex does not say which commands would stay in the sandbox, so none is promised to.
-		data.Unsandboxed, data.Permissions = true, q.AdditionalPermissions
-		if q.Network != nil && data.Permissions == nil {
-			data.Permissions, _ = json.Marshal(struct {
-				Network *codex.NetworkAccess `json:"network"`
-			}{q.Network})
-		}
+		data.Unsandboxed, data.Permissions = true, extraPermissions(q)
 		data.Truncated = data.Command == ""
 	case codex.RequestFileChange:
+		data.Permissions = extraPermissions(q)
 		if data.Changes = changesOf(q.Changes); data.Changes == nil {
 			data.Changes, data.Truncated = tool.Input.Changes, tool.Truncated || tool.Input.Changes == nil
 		}
@@ -120,6 +116,20 @@ func (r *run) describe(q *codex.Request, common schema.Common) *schema.ApprovalR
 		}
 	}
 	return data
+}
+
+// extraPermissions gathers what a command or change asks for beyond itself, or nil.
+func extraPermissions(q *codex.Request) json.RawMessage {
+	extra, _ := json.Marshal(struct {
+		Additional json.RawMessage      `json:"additional,omitempty"`
+		Network    *codex.NetworkAccess `json:"network,omitempty"`
+		GrantRoot  string               `json:"grant_root,omitempty"`
+		WriteStdin bool                 `json:"write_stdin,omitempty"`
+	}{q.AdditionalPermissions, q.Network, q.GrantRoot, q.CommandKind == "writeStdin"})
+	if string(extra) == "{}" {
+		return nil
+	}
+	return extra
 }
 
 // describeToolCall finds the call that an MCP approval is for: the request names no item.
