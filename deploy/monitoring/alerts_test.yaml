@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: a busy fleet whose submitters make mistakes
+    interval: 1m
     input_series:
       - { series: 'turnbridge_ready{job="f", instance="w"}', values: '1x90' }
       - { series: 'turnbridge_queue_depth{job="f", instance="w"}', values: '5x90' }
@@ -15,6 +16,7 @@ tests:
         exp_samples: []
 
   - name: no worker is scraped
+    interval: 1m
     input_series:
       - { series: 'turnbridge_ready{job="f", instance="w"}', values: '1x5' }
     promql_expr_test:
@@ -24,6 +26,7 @@ tests:
           - { labels: '{alertname="TurnbridgeNoWorkerReady"}', value: 1 }
 
   - name: the only worker is paused
+    interval: 1m
     input_series:
       - { series: 'turnbridge_ready{job="f", instance="w"}', values: '0x90' }
       - { series: 'turnbridge_intake_paused{job="f", instance="w"}', values: '1x90' }
@@ -39,6 +42,7 @@ tests:
           - { labels: '{alertname="TurnbridgeQueueStuck"}', value: 1 }
 
   - name: jobs wait long
+    interval: 1m
     input_series:
       - { series: 'turnbridge_ready{job="f", instance="w"}', values: '1x90' }
       - { series: 'turnbridge_queue_wait_seconds_bucket{job="f", instance="w", le="900"}', values: '0x90' }
@@ -51,6 +55,7 @@ tests:
           - { labels: '{alertname="TurnbridgeQueueSlow"}', value: 1 }
 
   - name: workers keep dying
+    interval: 1m
     input_series:
       - { series: 'turnbridge_ready{job="f", instance="w"}', values: '1x90' }
       - { series: 'turnbridge_turns_total{job="f", instance="w", status="failed", code="worker_lost"}', values: '0+1x90' }
@@ -64,6 +69,7 @@ tests:
           - { labels: '{alertname="TurnbridgeCodexRestarting"}', value: 1 }
 
   - name: the first approval times out
+    interval: 1m
     input_series:
       - { series: 'turnbridge_ready{job="f", instance="w"}', values: '1x90' }
       - { series: 'turnbridge_approvals_total{job="f", instance="w", cause="timeout"}', values: '_x30 1x60' }
