@@ -61,9 +61,14 @@ func (b *bench) midTurn(start func(*site) (ask asker, sessions []string, hosts [
 		var held atomic.Int64
 		measured := make(chan float64, 1)
 		release := make(chan struct{})
+		starting := make(chan struct{}, 4) // Codex starts threads slowly, and a burst is not what is measured
 		s.model.Handle(func(request *model.Request, reply *model.Reply) {
 			message := reply.Message(model.FinalAnswer)
 			message.Delta("Half ")
+			select {
+			case <-starting:
+			default:
+			}
 			if held.Add(1) == int64(len(sessions)) {
 				time.Sleep(time.Second) // for the last to reach its host
 				var total float64
@@ -81,7 +86,12 @@ func (b *bench) midTurn(start func(*site) (ask asker, sessions []string, hosts [
 			message.Done()
 		})
 		err = together(b.ctx, sessions, func(ctx context.Context, session string) error {
-			return ask.do(ctx, session, task{"Begin.", "Half way."})()
+			select {
+			case starting <- struct{}{}:
+				return ask.do(ctx, session, task{"Begin.", "Half way."})()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		})
 		if err == nil {
 			used = <-measured
