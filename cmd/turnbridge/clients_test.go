@@ -163,7 +163,7 @@ func TestThreads(t *testing.T) {
 	w.run(0, "threads").says("no thread loaded").prints("")
 	thread, err := terminal.StartThread(t.Context(), codex.ThreadOptions{Cwd: w.dir})
 	w.must(err)
-	if rows := lines[threadRow](w.run(0, "threads", "--json")); len(rows) != 1 || rows[0].Thread != thread.Thread.ID || rows[0].Cwd != w.dir {
+	if rows := lines[threadRow](w.run(0, "threads", "--json")); len(rows) != 1 || rows[0].Thread != thread.ID || rows[0].Cwd != w.dir {
 		t.Errorf("got %+v", rows)
 	}
 }

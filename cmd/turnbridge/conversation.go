@@ -188,8 +188,9 @@ func (c *conversation) cancel(ctx context.Context, why error) error {
 	c.stopped, c.giveUp = why, time.After(cancelPatience)
 	if c.asking != "" {
 		c.dismiss()
-		<-c.answered
-		c.asking = ""
+		if err := c.closePrompt(ctx, <-c.answered); err != nil {
+			return err
+		}
 	}
 	c.transcript.Say(view.Notice, "! cancelling; Ctrl-C again leaves without waiting")
 	if _, err := c.link.Cancel(ctx, c.ref.Session, schema.Cancel{Job: c.ref.ID, Reason: "turnbridge run was interrupted"}); err != nil {

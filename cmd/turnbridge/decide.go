@@ -94,7 +94,10 @@ func (a *app) decide(ctx context.Context, l *link, session string, reply schema.
 	if err != nil {
 		return err
 	}
-	for event := range events {
+	for event, err := range events {
+		if err != nil && ctx.Err() == nil {
+			return fmt.Errorf("the decision is stored, but its effect cannot be seen: %w", err)
+		}
 		switch d := event.Data.(type) {
 		case *schema.InputRejected:
 			if d.Seq == receipt.Seq && d.Code == schema.CodeNotFound {

@@ -23,7 +23,7 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 	if format := a.settings.LogFormat; format == "json" || format == "auto" && (a.json || !view.IsTerminal(a.stderr)) {
 		return slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: clean}))
 	}
-	return slog.New(tint.NewHandler(a.stderr, &tint.Options{
+	return slog.New(tint.NewTextHandler(a.stderr, &tint.Options{
 		Level: level, ReplaceAttr: clean, TimeFormat: time.TimeOnly, NoColor: !view.Colored(a.stderr),
 	}))
 }

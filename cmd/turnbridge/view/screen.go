@@ -99,7 +99,7 @@ func (s *Screen) EndLine() {
 }
 
 func (s *Screen) newline() {
-	s.out.WriteByte('\n')
+	_ = s.out.WriteByte('\n')
 	s.column = 0
 	s.lines++
 }
@@ -127,7 +127,7 @@ func (s *Screen) flow(style Style, m margin, safe string) {
 				s.newline()
 				s.begin(m.fold)
 			}
-			s.out.WriteRune(r)
+			_, _ = s.out.WriteRune(r)
 			s.column += runeCells(r)
 		}
 	}
@@ -138,13 +138,13 @@ func (s *Screen) flow(style Style, m margin, safe string) {
 }
 
 func (s *Screen) begin(lead string) {
-	s.out.WriteString(lead)
+	_, _ = s.out.WriteString(lead)
 	s.column = cells(lead)
 }
 
 func (s *Screen) paint(style Style) {
 	if s.color && style != Plain {
-		s.out.WriteString("\x1b[" + string(style) + "m")
+		_, _ = s.out.WriteString("\x1b[" + string(style) + "m")
 	}
 }
 
