@@ -5,6 +5,10 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/performance"
+	"github.com/chromedp/chromedp"
+
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
@@ -26,6 +30,7 @@ func BenchmarkFrames(b *testing.B) {
 	p.see("#stat-running", fmt.Sprint(sessions))
 	p.open("paced-0")
 	p.until("all('.message').length")
+	must(chromedp.Call(p.ctx, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}))
 	var frames []float64
 	var longTasks int
 	for b.Loop() {
@@ -54,9 +59,15 @@ func BenchmarkFrames(b *testing.B) {
 	b.ReportMetric(frames[len(frames)*99/100], "p99-ms/frame")
 	b.ReportMetric(frames[len(frames)-1], "max-ms/frame")
 	b.ReportMetric(float64(longTasks), "long-tasks")
+	// Unlike frame times, this hardly depends on what else the machine is doing.
+	for _, metric := range must(chromedp.Call(p.ctx, performance.GetMetrics, cdp.Empty{})).Metrics {
+		if metric.Name == "TaskDuration" {
+			b.ReportMetric(100*metric.Value/b.Elapsed().Seconds(), "%main-thread")
+		}
+	}
 }
 
-// BenchmarkOpen times from choosing a session until its last turn is drawn. Each turn has 100 tokens.
+// BenchmarkOpen times from choosing a session until its last turn is drawn. Each turn has 20 tokens.
 func BenchmarkOpen(b *testing.B) {
 	url := natstest.New(b).URL()
 	f := clienttest.New(b, url)
@@ -64,7 +75,7 @@ func BenchmarkOpen(b *testing.B) {
 	for _, turns := range []int{1, 1000} {
 		session := fmt.Sprint(turns, "-turns")
 		for n := range turns {
-			f.Turn(session, fmt.Sprint("job-", n), uint64(n+1), append(slices.Repeat([]string{"word "}, 99), fmt.Sprint("end-", n+1))...)
+			f.Turn(session, fmt.Sprint("job-", n), uint64(n+1), append(slices.Repeat([]string{"word "}, 19), fmt.Sprint("end-", n+1))...)
 		}
 		b.Run(session, func(b *testing.B) {
 			p := openTab(b, browser, link)

@@ -12,8 +12,8 @@ import (
 const (
 	retryPause     = time.Second
 	workersEvery   = time.Second
-	approvalsEvery = 3 * time.Second  // and whenever an event says that they changed
-	sessionsEvery  = 10 * time.Minute // events keep the list current, but none says that a session expired
+	approvalsEvery = 3 * time.Second // and whenever an event says that they changed
+	sessionsEvery  = time.Hour       // events keep the list current, but none says that a session expired
 	refreshGap     = 50 * time.Millisecond
 )
 
@@ -53,17 +53,25 @@ func signal(wake chan<- struct{}) {
 	}
 }
 
+// repeat runs a task at intervals, and when woken. One that can be woken first
+// gives its watch time to begin, or it would be done twice.
 func (b *board) repeat(ctx context.Context, name string, every time.Duration, wake <-chan struct{}, task func(context.Context) error) {
-	for ctx.Err() == nil {
-		wait, err := every, task(ctx)
-		if b.report(name, err); err != nil {
-			wait = retryPause
-		}
+	var wait time.Duration
+	if wake != nil {
+		wait = retryPause
+	}
+	for {
 		select {
 		case <-ctx.Done():
+			return
 		case <-time.After(wait):
 		case <-wake:
 			time.Sleep(refreshGap)
+		}
+		err := task(ctx)
+		b.report(name, err)
+		if wait = every; err != nil {
+			wait = retryPause
 		}
 	}
 }

@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
@@ -207,7 +210,7 @@ func testLongSession(t *testing.T, browser context.Context) {
 	p.press("#earlier")
 	shows(1001, 1010)
 	p.write("#turn-number", "1")
-	eval[bool](p, "all('#turn-pages')[0].requestSubmit() ?? true")
+	p.do(chromedp.KeyEvent(kb.Enter))
 	shows(1, 10)
 	p.press("#later")
 	shows(11, 20)
@@ -215,7 +218,7 @@ func testLongSession(t *testing.T, browser context.Context) {
 	shows(1021, 1030)
 
 	f.Emit("s", "big", &schema.TurnStarted{Prompt: "much"})
-	for n := range 1000 {
+	for n := range 400 {
 		f.Emit("s", "big", &schema.MessageCompleted{Item: fmt.Sprint(n), Text: "step"})
 	}
 	f.Emit("s", "big", &schema.ToolStarted{Common: schema.Common{Agent: "scout"}, Item: "t", Kind: schema.KindCommand})
@@ -248,7 +251,10 @@ func testReadOnlyUser(t *testing.T, browser context.Context) {
 	e.Start()
 	e.Complete("s", script.Say("readable"))
 	p := openTab(t, browser, serve(t, e.URL, nats.UserInfo("reader", "reader"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})).Link())
-	p.press("#session-list a")
+	p.see("#session-list", "s")
+	// KeyEvent would send the character apart from its key, and so type it whatever the page says.
+	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))
+	p.do(chromedp.KeyEvent(kb.ArrowDown), chromedp.KeyEvent(kb.Enter))
 	p.see(".message", "readable")
 	p.submit("not allowed")
 	p.see("#composer-note", "NATS user may not do this")

@@ -116,7 +116,7 @@ function settle(first) {
   }
 }
 
-export function update({ approvals, pending }) {
+export function update({ approvals, pending, problem }) {
   const before = cards;
   const hadFocus = $('cards').contains(document.activeElement);
   cards = approvals.map((ref) => before.find((card) => card.ref.id === ref.id) ?? new Card(ref));
@@ -125,7 +125,7 @@ export function update({ approvals, pending }) {
   if (hadFocus && document.activeElement === document.body) $('approvals').focus();
   for (const card of cards) card.tick();
   for (const id of ['pending', 'tab-pending']) show($(id), pending && number(pending));
-  show($('cards-note'), pending ? pending > cards.length && `${number(pending - cards.length)} more wait.` : 'Nothing waits for an answer.');
+  show($('cards-note'), pending ? pending > cards.length && `${number(pending - cards.length)} more wait.` : !problem && 'Nothing waits for an answer.');
   document.title = `${pending ? `(${pending}) ` : ''}turnbridge`;
 }
 

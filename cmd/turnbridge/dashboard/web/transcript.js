@@ -94,6 +94,8 @@ class Turn {
   close(status, ms) {
     this.status = status;
     this.ms = ms;
+    // A lost worker leaves its tools open.
+    for (const step of this.steps) if (step.kind === 'tool' && !step.data.status) step.update({ status: 'aborted' });
     this.el.classList.add('over');
     redraw(this);
   }
