@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -113,7 +114,7 @@ func (r *runner) readEvents(ctx context.Context) error {
 			return fmt.Errorf("read the events: %w", err)
 		}
 		r.read, r.history.events = msg.Sequence, append(r.history.events, msg)
-		if event, err := schema.ParseEvent(msg.Data); err == nil && event.Type == schema.TypeTurnFinished {
+		if event, err := schema.ParseEvent(msg.Data); err == nil && event.Type == schema.TypeTurnFinished && !strings.HasPrefix(event.Job, wakePrefix) {
 			r.results[event.Data.(*schema.TurnFinished).Seq] = true
 		}
 	}
@@ -191,3 +192,5 @@ func (r *runner) save() error {
 	}
 	return os.WriteFile(filepath.Join(r.site.Dir, "history.jsonl"), lines.Bytes(), 0o600)
 }
+
+var wakePrefix = strings.TrimSuffix(schema.WakeID(0), "0")

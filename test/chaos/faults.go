@@ -90,7 +90,7 @@ func (w *worker) start(ctx context.Context) error {
 	for _, proxy := range w.proxies {
 		urls = append(urls, proxy.URL())
 	}
-	p, err := w.site.Serve(ctx, w.name(), strings.Join(urls, ","), "CONCURRENCY=8",
+	p, err := w.site.Serve(ctx, w.name(), strings.Join(urls, ","),
 		fmt.Sprint("RETENTION=", streams.Retention), fmt.Sprint("QUEUE_LIMIT=", streams.QueueLimit),
 		fmt.Sprint("INBOX_BYTES=", streams.InboxBytes), fmt.Sprint("EVENT_BYTES=", streams.EventBytes))
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -75,13 +76,13 @@ func run(ctx context.Context, o options, dir string, logf func(string, ...any)) 
 	if err := r.start(ctx); err != nil {
 		return report{}, err
 	}
-	r.storm(ctx)
+	amidFaults := r.storm(ctx)
 	logf("all faults are healed; waiting for the fleet to finish")
 	if err := r.collect(ctx); err != nil || ctx.Err() != nil {
 		return report{}, errors.Join(context.Cause(ctx), err)
 	}
 	violations, figures := check(r.history)
-	figures["faults"] = tally{}
+	figures["seen"]["jobs finished amid the faults"], figures["faults"] = amidFaults, tally{}
 	for _, f := range r.plan.faults {
 		figures["faults"][f.name]++
 	}
@@ -163,10 +164,23 @@ func (r *runner) eachWorker(ctx context.Context, do func(*worker, context.Contex
 	return all.Wait()
 }
 
-// storm plays the plan. When a fault has to wait for its target the load waits
-// too, so that no fault meets an idle fleet.
-func (r *runner) storm(ctx context.Context) {
+// maxBacklog is how many jobs the plan may run ahead of the fleet. Without a
+// limit, a slow machine would do most of them after the last fault.
+const maxBacklog = 400
+
+// storm plays the plan, and returns how many jobs finished meanwhile. When a
+// fault has to wait the load waits too, so that no fault meets an idle fleet.
+func (r *runner) storm(ctx context.Context) int {
+	var released int64
+	var finished atomic.Int64
 	var senders sync.WaitGroup
+	following, stopFollowing := context.WithCancel(ctx)
+	senders.Go(func() {
+		for store.Sleep(following, time.Second) == nil {
+			_ = r.readEvents(following) // the last read reports what lasts
+			finished.Store(int64(len(r.results)))
+		}
+	})
 	queues := map[string]chan *input{}
 	for _, session := range r.plan.sessions {
 		queue := make(chan *input, 4*jobsPerSession)
@@ -186,18 +200,26 @@ func (r *runner) storm(ctx context.Context) {
 			if reach(inputs[0].at) {
 				queues[inputs[0].Session] <- inputs[0]
 			}
+			if r.jobs[inputs[0].Tag] == inputs[0] {
+				released++
+			}
 			inputs = inputs[1:]
 		} else if reach(faults[0].at) {
+			catching, cancel := context.WithTimeout(ctx, 2*r.lease)
+			_ = fleet.Until(catching, func() bool { return released-finished.Load() <= maxBacklog })
+			cancel()
 			r.cause(ctx, faults[0])
 			zero, faults = time.Now().Add(-faults[0].at), faults[1:]
 		}
 	}
 	r.healing.Wait()
+	stopFollowing()
 	for _, in := range r.closing {
 		queues[in.Session] <- in
 		close(queues[in.Session])
 	}
 	senders.Wait()
+	return len(r.results)
 }
 
 func (r *runner) stranded(format string, args ...any) {
