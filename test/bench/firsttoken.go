@@ -164,7 +164,7 @@ func (d *direct) ask(ctx context.Context, session string, t task) (a answer, _ e
 				text.WriteString(event.Text)
 			case event.Kind != codex.TurnCompleted:
 			case event.Turn.Status != codex.StatusCompleted:
-				return a, fmt.Errorf("a direct turn ended %s: %+v", event.Turn.Status, event.Turn.Error)
+				return a, fmt.Errorf("a direct turn ended %s: %s", event.Turn.Status, fmt.Sprint(event.Turn.Error))
 			default:
 				return a, t.check(text.String())
 			}

@@ -154,7 +154,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
 		}
 		if ctx.Err() != nil {
-			return errors.New("interrupted")
+			return errors.Join(append(failures, errors.New("interrupted"))...)
 		}
 	}
 	return errors.Join(failures...)
