@@ -113,14 +113,24 @@ func (r reader) unreachable(subject, body string) {
 }
 
 // redirect sends a request with each target as its reply subject. The same
-// request then goes the same way with an inbox, to show that they were handled.
+// request goes before and after with an inbox, to show that they were handled.
 func (r reader) redirect(targets []string, subject, body string, header nats.Header) {
 	r.t.Helper()
+	answered := func() {
+		for {
+			// On a cluster, this node may not have heard of a new consumer yet.
+			_, err := r.nc.RequestMsgWithContext(r.ctx, &nats.Msg{Subject: subject, Data: []byte(body), Header: header})
+			if !errors.Is(err, nats.ErrNoResponders) {
+				ok(r.t, err)
+				return
+			}
+		}
+	}
+	answered()
 	for _, target := range targets {
 		ok(r.t, r.nc.PublishMsg(&nats.Msg{Subject: subject, Reply: target, Data: []byte(body), Header: header}))
 	}
-	_, err := r.nc.RequestMsgWithContext(r.ctx, &nats.Msg{Subject: subject, Data: []byte(body), Header: header})
-	ok(r.t, err)
+	answered()
 }
 
 // consumer creates one on the events stream, and returns its name and the reply.
@@ -175,7 +185,7 @@ func redirectsReplies(r reader, forbidden []string) {
 	r.redirect(forbidden, api+"DIRECT.GET.OBJ_CODEX_DATA.nothing", "", nil) // an empty status
 	for _, target := range forbidden {
 		name, _ := r.consumer(jetstream.ConsumerConfig{})
-		r.redirect([]string{target}, api+"CONSUMER.MSG.NEXT.CODEX_EVENTS."+name, `{"batch":2,"no_wait":true}`, nil)
+		r.redirect([]string{target}, api+"CONSUMER.MSG.NEXT.CODEX_EVENTS."+name, `{"batch":1,"no_wait":true}`, nil)
 		// The server sends a message's trace wherever this header says.
 		ok(r.t, r.nc.PublishMsg(&nats.Msg{Subject: "codex.api.workers", Header: nats.Header{"Nats-Trace-Dest": {target}}}))
 	}
