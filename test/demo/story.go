@@ -23,7 +23,7 @@ const (
 	prompt  = "Check the release notes, and put them in the outbox."
 	steer   = "When you are done, answer in French."
 	notes   = "Jobs survive a restart.\nApprovals can wait for a person.\n"
-	answer  = "C'est fait : les notes de version sont vérifiées et attendent dans la boîte d'envoi."
+	answer  = "C'est fait : les notes de version sont vérifiées et déposées dans la boîte d'envoi."
 	// beat is a pause for the reader, in words.
 	beat = 16
 )
