@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	requestWait    = 5 * time.Second
 	pieceWait      = 10 * time.Second
 	piecesInFlight = 32
 )
@@ -30,20 +31,23 @@ type spooled struct {
 // download copies the session's pieces between the mark's first and last to
 // spool: which of them are in the chain is known only from its end.
 func (a *Archive) download(ctx context.Context, session string, mark Mark, spool io.Writer) (map[uint64]spooled, error) {
-	stream, err := a.stream(ctx)
+	// The client limits a request only if its context has no deadline, however far.
+	asking, cancel := context.WithTimeout(ctx, requestWait)
+	defer cancel()
+	stream, err := a.stream(asking)
 	if err != nil {
 		return nil, err
 	}
 	// Only the leader can tell a missing piece from one that a replica has yet to get.
 	subject := a.private.History(session)
-	last, err := stream.GetMsg(ctx, mark.Seq)
+	last, err := stream.GetMsg(asking, mark.Seq)
 	if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && last.Subject != subject) {
 		return nil, missing(mark.Seq)
 	}
 	if err != nil {
 		return nil, FromNATS(err)
 	}
-	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+	consumer, err := stream.CreateConsumer(asking, jetstream.ConsumerConfig{
 		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: mark.First,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 3 * pieceWait,
 	})
@@ -51,7 +55,11 @@ func (a *Archive) download(ctx context.Context, session string, mark Mark, spool
 		return nil, FromNATS(err)
 	}
 	// If this fails, the consumer expires.
-	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }()
+	defer func() {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name)
+	}()
 	messages, err := consumer.Messages(jetstream.PullMaxMessages(piecesInFlight))
 	if err != nil {
 		return nil, FromNATS(err)
