@@ -104,6 +104,9 @@ func (w *worker) drain(ctx context.Context) error {
 	if err := w.Wait(ctx); err != nil {
 		tail := w.Tail()
 		w.Signal(syscall.SIGQUIT) // for its goroutines in the log
+		dumping, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		defer cancel()
+		_ = w.Wait(dumping)
 		return fmt.Errorf("%s did not drain: %w\n%s", w.name(), err, tail)
 	}
 	return nil

@@ -77,6 +77,9 @@ func run(ctx context.Context, o options, dir string, logf func(string, ...any)) 
 		return report{}, err
 	}
 	amidFaults := r.storm(ctx)
+	if ctx.Err() != nil {
+		return report{}, context.Cause(ctx)
+	}
 	logf("all faults are healed; waiting for the fleet to finish")
 	if err := r.collect(ctx); err != nil || ctx.Err() != nil {
 		return report{}, errors.Join(context.Cause(ctx), err)
