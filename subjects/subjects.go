@@ -75,14 +75,18 @@ func (p Prefix) Input(kind Kind, session string) string {
 }
 
 // Captured lists the patterns that match all input of the given kinds,
-// including input whose session name is missing or malformed.
+// including input whose session name is malformed.
 func (p Prefix) Captured(kinds ...Kind) []string {
 	var all []string
 	for _, kind := range kinds {
-		all = append(all, string(p)+"."+string(kind), p.Input(kind, ">"))
+		all = append(all, p.Input(kind, ">"))
 	}
 	return all
 }
+
+// Unnamed matches input whose session name is missing. It is a wildcard because
+// a reader's push consumer can deliver to any subject that is captured literally.
+func (p Prefix) Unnamed() string { return string(p) + "." + Any }
 
 // ParseInput splits an input's subject. The kind is set even when the session
 // name is refused.

@@ -40,23 +40,23 @@ const (
 
 // NewDoorbell creates the shared consumers. A bell rings again after ackWait.
 func NewDoorbell(ctx context.Context, s *store.Store, ackWait time.Duration) (*Doorbell, error) {
-	consumer := func(name string, kinds ...subjects.Kind) (jetstream.Consumer, error) {
+	consumer := func(name string, filters []string) (jetstream.Consumer, error) {
 		return store.Retry(ctx, func(ctx context.Context) (jetstream.Consumer, error) {
 			have, err := s.Inbox.Consumer(ctx, name)
 			if err == nil && have.CachedInfo().Config.AckWait == ackWait {
 				return have, nil
 			}
 			return s.Inbox.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-				Durable: name, FilterSubjects: s.Prefix.Captured(kinds...), HeadersOnly: true,
+				Durable: name, FilterSubjects: filters, HeadersOnly: true,
 				AckWait: ackWait, MaxAckPending: -1, MaxDeliver: -1, MaxWaiting: 8192,
 			})
 		})
 	}
-	_, err := consumer(subjects.WorkConsumer, subjects.Turn, subjects.Mail, subjects.Wake)
+	_, err := consumer(subjects.WorkConsumer, s.Prefix.Captured(subjects.Turn, subjects.Mail, subjects.Wake))
 	if err != nil {
 		return nil, err
 	}
-	_, err = consumer(subjects.ControlConsumer, Controls...)
+	_, err = consumer(subjects.ControlConsumer, append(s.Prefix.Captured(Controls...), s.Prefix.Unnamed()))
 	return &Doorbell{conn: s.Conn, prefix: s.Prefix}, err
 }
 

@@ -29,7 +29,7 @@ func Gate(ctx context.Context, s *store.Store, size int64) (full bool, err error
 		return false, err
 	}
 	config, held := inbox.CachedInfo().Config, int64(inbox.CachedInfo().State.Bytes)
-	bulk, urgent := s.Prefix.Captured(store.Bulk...), s.Prefix.Captured(store.Urgent...)
+	bulk, urgent := s.Prefix.Captured(store.Bulk...), append(s.Prefix.Captured(store.Urgent...), s.Prefix.Unnamed())
 	open := slices.Contains(config.Subjects, bulk[0])
 	share := float64(held) / float64(size)
 	switch full = share >= closeAt || (!open && share > openAt); {

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -105,7 +106,7 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 			MaxBytes: cfg.EventBytes / 2, Discard: jetstream.DiscardNew,
 		}},
 		{&s.Inbox, jetstream.StreamConfig{
-			Name: p.InboxStream(), Subjects: append(p.Captured(Bulk...), p.Captured(Urgent...)...),
+			Name: p.InboxStream(), Subjects: slices.Concat(p.Captured(Bulk...), p.Captured(Urgent...), []string{p.Unnamed()}),
 			MaxBytes: cfg.InboxBytes, MaxMsgsPerSubject: cfg.QueueLimit, FirstSeq: firstSeq,
 			Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
 		}},

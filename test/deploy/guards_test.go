@@ -199,7 +199,7 @@ func redirectsReplies(r reader, forbidden []string) {
 func createsConsumers(r reader, forbidden []string) {
 	// A push consumer waits for a subscriber of that very subject, as this would be.
 	must(r.nc.SubscribeSync("codex.events.s.turn.finished"))
-	for _, target := range append(forbidden, "codex.api.job", "$SRV.PING") {
+	for _, target := range append(forbidden, "codex.api.job", "$SRV.PING", "codex.turn", "codex.cancel", "codex.*") {
 		r.consumer(jetstream.ConsumerConfig{DeliverSubject: target, HeadersOnly: true, IdleHeartbeat: 100 * time.Millisecond})
 	}
 	own := must(r.nc.SubscribeSync(r.nc.NewInbox()))
