@@ -298,6 +298,20 @@ func TestAnOutageCanBeRetried(t *testing.T) {
 	f.restores("s", f.turn("s", mark, home, ""), t.TempDir(), "one\ntwo\n", true)
 }
 
+func TestALostRequestDoesNotWaitForTheCallersDeadline(t *testing.T) {
+	server := natstest.New(t)
+	proxy := natstest.NewProxy(t, server.Addr())
+	f := setup(t, proxy.URL())
+	mark := f.turn("s", Mark{Thread: thread}, t.TempDir(), "one\n")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	proxy.BlackHole()
+	defer proxy.Resume()
+	_, _, err := f.Restore(ctx, "s", mark, t.TempDir())
+	wantError(t, err, ErrUnavailable)
+	must(t, ctx.Err())
+}
+
 func TestTrimAndForgetSpareWhatIsInUse(t *testing.T) {
 	f, home := setup(t, natstest.New(t).URL()), t.TempDir()
 	left := func(err error, want uint64) {

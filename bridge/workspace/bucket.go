@@ -85,7 +85,9 @@ func (m *Manager) download(ctx context.Context, dataref, to string) error {
 }
 
 func get(ctx context.Context, bucket jetstream.ObjectStore, name, to string) error {
-	info, err := bucket.GetInfo(ctx, name)
+	asking, stop := context.WithTimeout(ctx, requestTimeout)
+	defer stop()
+	info, err := bucket.GetInfo(asking, name)
 	if err != nil {
 		return archive.FromNATS(err)
 	}
