@@ -69,7 +69,7 @@ func (c *Client) ServeApprovals(ctx context.Context, options ApprovalOptions, ap
 	if err := persist(ctx, func() error { return c.nc.FlushTimeout(c.limits.attempt) }); lasting(err) {
 		return err
 	}
-	if err := c.explain(context.DeadlineExceeded, `Subscription to "`+c.prefix.Approval(session)); errors.Is(err, ErrDenied) {
+	if err := c.denial(`Subscription to "` + c.prefix.Approval(session)); err != nil {
 		return err
 	}
 	if options.OnReady != nil && ctx.Err() == nil {

@@ -108,40 +108,72 @@ func scope(session string) (string, error) {
 	return session, checkSession(session)
 }
 
-// request makes one attempt.
-func (c *Client) request(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
-	attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
+// denialPoll is how often a waiting request looks for the server's refusal.
+const denialPoll = 50 * time.Millisecond
+
+// attempt makes one request on a subject that holds the text. It gives up at the
+// limit, or as soon as the server has refused that subject.
+func attempt[T any](ctx context.Context, c *Client, subject string, request func(context.Context) (T, error)) (T, error) {
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
+	// An earlier refusal proves nothing: the user may have been given the right since.
+	earlier := c.nc.LastError()
+	var poll func()
+	poll = func() {
+		if err := c.denial(subject); err != nil && !errors.Is(err, earlier) {
+			refuse(err)
+		} else if ctx.Err() == nil {
+			time.AfterFunc(denialPoll, poll)
+		}
+	}
+	defer time.AfterFunc(denialPoll, poll).Stop()
+	limited, cancel := context.WithTimeout(ctx, c.limits.attempt)
 	defer cancel()
-	reply, err := c.nc.RequestMsgWithContext(attempt, msg)
-	return reply, c.explain(err, strconv.Quote(msg.Subject))
+	answer, err := request(limited)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, ErrDenied) {
+		return answer, cause
+	}
+	return answer, c.explain(err, subject)
 }
 
-// explain turns a timeout into ErrDenied if the server has refused a subject
-// that holds the text, or the connection's inbox. The server says so only in
-// passing, and leaves the request unanswered.
+// request makes one attempt.
+func (c *Client) request(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
+	return attempt(ctx, c, "Publish to "+strconv.Quote(msg.Subject), func(ctx context.Context) (*nats.Msg, error) {
+		return c.nc.RequestMsgWithContext(ctx, msg)
+	})
+}
+
+// explain turns a timeout into the denial that caused it, if there is one.
 func (c *Client) explain(err error, subject string) error {
 	if !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
+	return cmp.Or(c.denial(subject), err)
+}
+
+// denial is ErrDenied if the server last refused a subject that holds the text,
+// or the connection's inbox. The server says so only in passing, and leaves the
+// request unanswered.
+func (c *Client) denial(subject string) error {
 	last, inbox := c.nc.LastError(), `Subscription to "`+cmp.Or(c.nc.Opts.InboxPrefix, "_INBOX")+"."
 	if errors.Is(last, nats.ErrPermissionViolation) && (strings.Contains(last.Error(), subject) || strings.Contains(last.Error(), inbox)) {
 		return fmt.Errorf("%w: %w", ErrDenied, last)
 	}
-	return err
+	return nil
 }
 
 // streamInfo makes one attempt.
 func (c *Client) streamInfo(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
-	attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
-	defer cancel()
-	stream, err := c.js.Stream(attempt, name)
+	stream, err := attempt(ctx, c, "STREAM.INFO."+name, func(ctx context.Context) (jetstream.Stream, error) {
+		return c.js.Stream(ctx, name)
+	})
 	if err != nil {
-		return nil, c.streamError(err, name, "STREAM.INFO.")
+		return nil, c.streamError(err, name)
 	}
 	return stream.CachedInfo(), nil
 }
 
-func (c *Client) streamError(err error, stream, api string) error {
+func (c *Client) streamError(err error, stream string) error {
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return fmt.Errorf("%w: the stream %s is missing; check the prefix %q, or start `turnbridge serve`", ErrNoStream, stream, c.prefix)
@@ -149,7 +181,7 @@ func (c *Client) streamError(err error, stream, api string) error {
 		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return fmt.Errorf("%w: JetStream is not enabled for this NATS server or account", ErrNoStream)
 	}
-	return c.explain(err, api+stream)
+	return err
 }
 
 // lasting reports whether trying again cannot help.

@@ -39,13 +39,13 @@ func TestLeastPrivilegeUsers(t *testing.T) {
 		}
 	}))
 	b := &bench{t: t, Fleet: clienttest.New(t, s.URL(), nats.UserInfo("worker", "worker"))}
-	connect := func(name string, attempt time.Duration) (*client.Client, *nats.Conn) {
+	connect := func(name string) (*client.Client, *nats.Conn) {
 		nc := natstest.Connect(t, s.URL(), nats.UserInfo(name, name), nats.CustomInboxPrefix("_INBOX_"+name),
 			nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
-		return must(client.New(nc, client.WithAttempt(attempt))), nc
+		return must(client.New(nc, client.WithAttempt(time.Hour), client.WithRetry(time.Hour))), nc
 	}
 
-	runner, nc := connect("runner", clienttest.Patience)
+	runner, nc := connect("runner")
 	run := must(runner.Run(b.Ctx, "s", hello))
 	large := string(make([]byte, 2<<20))
 	b.Publish(b.Cut("s", run.Ref.ID, finished(run.Ref, ""), finished(run.Ref, large)))
@@ -55,18 +55,22 @@ func TestLeastPrivilegeUsers(t *testing.T) {
 	ok(t, nc.Flush())
 	ok(t, nc.LastError())
 
-	c, nc := connect("approver", clienttest.Patience)
+	c, nc := connect("approver")
 	serve(t, c, client.ApprovalOptions{Session: "s", DeferAfter: time.Hour},
 		func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
 	equal(t, b.reply(b.ask(b.Event("s", "j", request("a")))), `{"approval":"a","decision":"allow"}`)
 	ok(t, nc.LastError())
 
-	sender, _ := connect("sender", 500*time.Millisecond)
+	// No attempt times out, so each denial must be noticed as it comes.
+	sender, _ := connect("sender")
 	ref := must(sender.Submit(b.Ctx, "s", hello))
-	_, err := sender.Submit(b.Ctx, "other", hello)
-	is(t, err, client.ErrDenied, "codex.turn.other")
-	_, err = sender.Wait(b.Ctx, ref)
+	for range 2 {
+		_, err := sender.Submit(b.Ctx, "other", hello)
+		is(t, err, client.ErrDenied, "codex.turn.other")
+	}
+	_, err := sender.Wait(b.Ctx, ref)
 	is(t, err, client.ErrDenied, "CODEX_EVENTS")
 	err = sender.ServeApprovals(b.Ctx, client.ApprovalOptions{}, func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
 	is(t, err, client.ErrDenied, "codex.approval")
+	ok(t, b.Ctx.Err())
 }

@@ -109,14 +109,14 @@ func (r *reader) open(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	case !r.at.since.IsZero():
 		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &r.at.since
 	}
-	attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
-	defer cancel()
-	consumer, err := c.js.CreateConsumer(attempt, stream, config)
+	consumer, err := attempt(ctx, c, r.api("CREATE", config.Name), func(ctx context.Context) (jetstream.Consumer, error) {
+		return c.js.CreateConsumer(ctx, stream, config)
+	})
 	if errors.Is(err, jetstream.ErrMaximumConsumersLimit) {
 		return nil, fmt.Errorf("the stream %s has as many readers as it allows", stream) // worth waiting out
 	}
 	if err != nil {
-		return nil, c.streamError(err, stream, "CONSUMER.CREATE.")
+		return nil, c.streamError(err, stream)
 	}
 	return consumer.CachedInfo(), nil
 }
