@@ -154,6 +154,7 @@ func TestEveryFieldIsInCodexsSchema(t *testing.T) {
 		{startTurnResult{}, named("TurnStartResponse")},
 		{steerParams{}, call("turn/steer")},
 		{interruptParams{}, call("turn/interrupt")},
+		{terminalParams{}, call("thread/backgroundTerminals/terminate")},
 		{listParams{}, call("thread/turns/list", "thread/items/list")},
 		{page[string]{}, named("ThreadLoadedListResponse")},
 		{page[Turn]{}, named("ThreadTurnsListResponse")},
@@ -187,10 +188,10 @@ func TestEveryCallIsValid(t *testing.T) {
 				errorOf(c.StartTurn(ctx, "t", TurnOptions{input, "c", "m", "low", json.RawMessage("{}")})), errorOf(c.StartTurn(ctx, "t", TurnOptions{})),
 				c.Steer(ctx, "t", "u", "c", input...), c.Halt(ctx, "t"), c.InjectItems(ctx, "t", []Message{{"user", "x"}}),
 				errorOf(c.ListTurns(ctx, "t", 1, ItemsNone)), errorOf(c.ListTurns(ctx, "t", 0, ItemsFull)), errorOf(c.ListItems(ctx, "t", "u")),
-				errorOf(c.Defaults(ctx)), errorOf(c.RateLimits(ctx)), c.Unsubscribe(ctx, "t"), c.Unload(ctx, "t"),
+				errorOf(c.Defaults(ctx)), errorOf(c.RateLimits(ctx)), c.EndTerminal(ctx, "t", "1"), c.Unsubscribe(ctx, "t"), c.Unload(ctx, "t"),
 			)
 		})
-		for range 18 {
+		for range 19 {
 			p.reply(receive(t, p.got), `{"thread":{"id":"t"},"turn":{"id":"u"},"status":"notLoaded"}`)
 		}
 		check(t, receive(t, done))
