@@ -12,3 +12,7 @@ const AgentKind = "codex"
 func Agent(verb, owner, session string) string {
 	return agentRoot + "." + verb + "." + AgentKind + "." + owner + "." + session
 }
+
+// AgentAnswer is where a caller answers one query. The protocol's own hosts take
+// answers there, so callers' permissions allow it; the worker's inbox stays closed to them.
+func AgentAnswer(token string) string { return "_INBOX." + agentRoot + "." + token }

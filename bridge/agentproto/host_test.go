@@ -170,6 +170,7 @@ func (c *call) answer(text string) string {
 	equal(c.t, kind, "query")
 	var q query
 	ok(c.t, json.Unmarshal([]byte(data), &q))
+	equal(c.t, strings.HasPrefix(q.Subject, "_INBOX.agents."), true)
 	ok(c.t, c.nc.Publish(q.Subject, []byte(text)))
 	return q.Prompt
 }

@@ -13,12 +13,10 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/subjects"
 )
 
 const (
-	// queryInbox is where the protocol's own hosts take answers, so callers'
-	// permissions allow it; the worker's inbox stays closed to them.
-	queryInbox = "_INBOX.agents."
 	// maxAsks bounds the exchange with a caller that answers every query alike.
 	maxAsks = 3
 	// decidedBy is the name in a caller's decisions.
@@ -100,7 +98,7 @@ func (r *relay) ask(ctx context.Context, prompt string, accept func(string) erro
 
 func (r *relay) askOnce(ctx context.Context, prompt string) ([]byte, error) {
 	id, answers := rand.Text(), make(chan *nats.Msg, 1)
-	subject := queryInbox + rand.Text()
+	subject := subjects.AgentAnswer(rand.Text())
 	sub, err := r.host.nc.ChanSubscribe(subject, answers)
 	if err != nil {
 		return nil, err
