@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/store"
@@ -30,6 +31,8 @@ const (
 	// openReplies is how many of a request's reply subjects stay valid: the first
 	// and the latest.
 	openReplies = 64
+	// lastTry is how long a deposed owner tries to take its request off the list.
+	lastTry = 2 * time.Second
 )
 
 // Desk holds a worker's pending approvals.
@@ -88,7 +91,7 @@ func (d *Desk) Ask(owning, asking context.Context, r Request) schema.Reply {
 	d.mu.Lock()
 	d.byID[r.Data.Approval] = p
 	d.mu.Unlock()
-	var listed uint64
+	listed := false
 	if event, err := r.Out.Send(r.Job, r.Data, nil); err == nil {
 		listed = d.wait(owning, asking, p, event)
 	}
@@ -102,10 +105,22 @@ func (d *Desk) Ask(owning, asking context.Context, r Request) schema.Reply {
 		delete(d.byReply, reply)
 	}
 	d.mu.Unlock()
-	if listed != 0 {
-		_ = d.store.State.Delete(owning, listed) // the session's next owner clears what is left
+	if listed {
+		d.unlist(owning, r)
 	}
 	return resolve(r, *p.outcome)
+}
+
+// unlist goes on briefly after the ownership has ended: the request may have
+// reached the list after the session's next owner cleared it.
+func (d *Desk) unlist(owning context.Context, r Request) {
+	subject := d.store.Names.Pending(r.Session, r.Data.Approval)
+	purge := func(ctx context.Context) error { return d.store.State.Purge(ctx, jetstream.WithPurgeSubject(subject)) }
+	if store.Do(owning, purge) != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(owning), lastTry)
+		defer cancel()
+		_ = store.Do(ctx, purge) // look-ups hide what is past its deadline
+	}
 }
 
 // Rule publishes the request with an outcome that the worker's own rules give.
@@ -125,8 +140,8 @@ func resolve(r Request, o outcome) schema.Reply {
 	return o.Reply
 }
 
-// wait returns the request's seq in the pending list, if it got there.
-func (d *Desk) wait(owning, asking context.Context, p *pending, event events.Encoded) (listed uint64) {
+// wait reports whether the request may have reached the pending list.
+func (d *Desk) wait(owning, asking context.Context, p *pending, event events.Encoded) (listed bool) {
 	began := time.Now()
 	var asked time.Time
 	queued := false
@@ -152,8 +167,9 @@ func (d *Desk) wait(owning, asking context.Context, p *pending, event events.Enc
 			d.send(p, event)
 		}
 		unanswered := unheard || deferred || now.Sub(began) >= repeatUnheard
-		if listed == 0 && (unanswered || now.Sub(began) >= listAfter) {
-			listed, _ = d.store.State.Put(owning, d.store.Names.Pending(p.Session, p.Data.Approval), event.Body)
+		if !listed && (unanswered || now.Sub(began) >= listAfter) {
+			listed = true
+			_, _ = d.store.State.Put(owning, d.store.Names.Pending(p.Session, p.Data.Approval), event.Body)
 		}
 		if unanswered && !queued {
 			queued = true
