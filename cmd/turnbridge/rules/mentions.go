@@ -38,7 +38,7 @@ func mentions(script string, depth int) (commands [][]string) {
 			if text := loose(node.Parts); strings.ContainsAny(text, scriptlike) {
 				commands = append(commands, mentions(text, depth-1)...)
 			} else {
-				commands = append(commands, tokens([]string{text}))
+				commands = append(commands, tokens([]string{text}), []string{text})
 			}
 		}
 		return true
@@ -75,6 +75,19 @@ func tokens(words []string) (all []string) {
 		all = append(all, strings.FieldsFunc(word, func(r rune) bool { return strings.ContainsRune("={},!", r) })...)
 	}
 	return all
+}
+
+// pathsIn returns the words, and the paths that they may hold, as HEAD:.env, @.env and -f.env do.
+func pathsIn(words []string) []string {
+	all := slices.Clone(words)
+	for _, word := range words {
+		all = append(all, strings.FieldsFunc(word, func(r rune) bool { return r == ':' || r == '@' })...)
+		if len(word) > 2 && shortFlags.MatchString(word[:2]) {
+			all = append(all, word[2:])
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // resembles reports whether the words have the denied program, and after it

@@ -72,8 +72,8 @@ func suspectOf(a *schema.ApprovalRequested) suspect {
 		for _, name := range changed(a) {
 			all = append(all, aliases(a.Cwd, name)...)
 		}
-		for _, word := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(commands...)))) {
-			all = append(all, aliases(a.Cwd, word)...)
+		for _, name := range pathsIn(slices.Concat(commands...)) {
+			all = append(all, aliases(a.Cwd, name)...)
 		}
 		return all
 	})}

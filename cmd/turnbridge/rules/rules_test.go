@@ -133,9 +133,10 @@ func TestCommands(t *testing.T) {
 		deep = "sh -c \"" + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(deep) + "\""
 	}
 	expect(t, set, "s", wrapped(deep), schema.Deny, "danger")
-	for _, script := range []string{"cat .env", "cat ../.ENV", "go test > .env", "cat --file=/a/.env/b"} {
+	for _, script := range []string{"cat .env", "cat ../.ENV", "go test > .env", "cat --file=/a/.env/b", "git show HEAD:.env", "go test @.env", "git commit -F.env"} {
 		expect(t, set, "s", wrapped(script), schema.Deny, "secrets")
 	}
+	expect(t, load(t, sample+"[[deny]]\npath = '/data/tenant=a'"), "s", wrapped("cat /data/tenant=a/keys"), schema.Deny, "denied")
 }
 
 func TestConditions(t *testing.T) {
