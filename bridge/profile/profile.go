@@ -85,9 +85,10 @@ func (p *Profile) Command() codex.Command {
 		// A login shell, or its snapshot, would bring back the keys that the user's startup files export.
 		"allow_login_shell=false",
 		"features.shell_snapshot=false",
-		"features.use_legacy_landlock=false", // It cannot deny reads.
-		"features.goals=false",               // They start turns that nobody asked for.
-		"features.memories=false",            // They carry one session's history into another.
+		"features.use_legacy_landlock=false",       // It cannot deny reads.
+		"features.exec_permission_approvals=false", // A command that a rule allows would get what it asks for, with no approval.
+		"features.goals=false",                     // They start turns that nobody asked for.
+		"features.memories=false",                  // They carry one session's history into another.
 		"features.unbounded_connection_retries=false",
 		"check_for_update_on_startup=false",
 	}

@@ -245,3 +245,11 @@ func TestStateInTheTemporaryDirectory(t *testing.T) {
 		tryWrites(scratch, w.config.StateDir+"/new", w.config.StateDir+"/codex/config.toml")
 	expect(t, w.run(w.start(w.request(schema.WorkspaceWrite)), model.Exec(script)), "!"+secret, "!moved\n", "wrote "+scratch, "!wrote "+w.config.StateDir)
 }
+
+func TestARuleOfTheUsersGrantsNoMorePermissions(t *testing.T) {
+	w := newWorld(t, "features.exec_permission_approvals = true")
+	w.write("home/.codex/rules/default.rules", `prefix_rule(pattern = ["touch"], decision = "allow")`)
+	w.run(w.start(w.request(schema.WorkspaceWrite)), model.Call("", "exec_command", fmt.Sprintf(
+		`{"cmd":"touch ../unasked","sandbox_permissions":"with_additional_permissions","additional_permissions":{"file_system":{"write":[%q]}}}`, w.dir)))
+	expect(t, w.host("ls"), "space", "!unasked")
+}
