@@ -301,6 +301,7 @@ func TestMessagesAreKeptApartAndLabelled(t *testing.T) {
 	id, seq := c.job()
 	b.Emit("s", id, &schema.TurnStarted{Attempt: 1, Seq: seq},
 		&schema.TokenReasoning{Item: "r", Text: "thinking"},
+		&schema.TokenMessage{Item: "0", Text: "Left out.", Phase: "commentary"}, &schema.MessageCompleted{Item: "0", Phase: "commentary"},
 		&schema.TokenMessage{Item: "1", Text: "Looking."}, &schema.MessageCompleted{Item: "1", Phase: "commentary"},
 		&schema.TokenMessage{Common: schema.Common{Agent: "child"}, Item: "c", Text: "a sub-agent"},
 		&schema.TokenMessage{Item: "2", Text: "It i"}, &schema.MessageDiscarded{Item: "2"},

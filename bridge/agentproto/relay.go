@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -127,7 +128,7 @@ func (r *relay) interrupted(why error) error {
 func (r *relay) forward(ctx context.Context, event client.Event) error {
 	switch data := event.Data.(type) {
 	case *schema.TokenMessage:
-		if data.Agent == "" {
+		if data.Agent == "" && data.Phase != codex.PhaseCommentary {
 			return r.say(ctx, event)
 		}
 	case *schema.TurnFinished:
@@ -135,7 +136,8 @@ func (r *relay) forward(ctx context.Context, event client.Event) error {
 			return r.say(ctx, event)
 		}
 	case *schema.MessageCompleted:
-		if data.Item == r.item && data.Phase == "commentary" {
+		// Some models give a message's phase only at its end, when it has been sent.
+		if data.Item == r.item && data.Phase == codex.PhaseCommentary {
 			r.out.status(statusCommentary)
 		}
 	case *schema.MessageDiscarded:

@@ -39,9 +39,11 @@ func TestWithTheRealWorkerAndCodex(t *testing.T) {
 
 	for word, runs := range map[string]bool{"yes": true, "no": false} {
 		c, _ := prompt("ask first")
-		for _, data := c.next(); data != "commentary"; _, data = c.next() {
-			equal(t, data, "Asking.")
+		kind, data := c.next()
+		for data == "ack" {
+			kind, data = c.next()
 		}
+		equal(t, kind+" "+strings.Split(data, ":")[0], "status approval") // and no commentary before it
 		mentions(t, c.answer(word), "echo ran-", "OUTSIDE", "a test")
 		equal(t, strings.Contains(c.rest(), "ran-42"), runs)
 	}
