@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -71,6 +72,9 @@ func (l *link) latestJob(ctx context.Context, session string) (string, error) {
 
 func (a *app) requireFinished(ctx context.Context, l *link, ref client.Ref) error {
 	status, err := l.Job(ctx, ref.Session, ref.ID)
+	if errors.Is(err, client.ErrNoWorker) && l.announced(ctx, ref) {
+		return nil
+	}
 	if err != nil || status.State == schema.Finished {
 		return err
 	}
@@ -78,6 +82,16 @@ func (a *app) requireFinished(ctx context.Context, l *link, ref client.Ref) erro
 		err = view.JSON(a.stdout, status)
 	}
 	return cmp.Or[error](err, exitError{exitUnfinished, fmt.Errorf("job %s is %s; --wait waits for it", ref.ID, status.State)})
+}
+
+// announced reports whether the stream holds a job's result, which needs no worker.
+func (l *link) announced(ctx context.Context, ref client.Ref) bool {
+	for event, err := range l.Watch(ctx, client.WatchOptions{Session: ref.Session, Type: schema.TypeTurnFinished, Replay: true, StopAtEnd: true}) {
+		if err == nil && event.Job == ref.ID {
+			return true
+		}
+	}
+	return false
 }
 
 // printResult prints the answer on standard output, and how the job ended on standard error.
