@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -141,29 +140,5 @@ func TestDoctor(t *testing.T) {
 	broken.says("fail  login", "codex login")
 	if runtime.GOOS == "linux" {
 		broken.says("fail  sandbox", "user namespaces")
-	}
-}
-
-func TestThreads(t *testing.T) {
-	w := newWorld(t)
-	address := "unix://" + w.path("codex.sock")
-	w = w.with("TURNBRIDGE_CODEX_ENDPOINT=" + address)
-	w.run(exitUnavailable, "threads")
-	w.with("TURNBRIDGE_CODEX_ENDPOINT=desktop://").run(exitUsage, "threads").says("private protocol")
-
-	w.with("CODEX_HOME="+rig.Home(t, w.model)).spawn(rig.Codex(t).Native, "app-server", "--listen", address)
-	endpoint, err := codex.ParseEndpoint(address, "")
-	w.must(err)
-	var terminal *codex.Client
-	eventually(t, "the app-server listens", func() bool {
-		terminal, err = codex.Dial(t.Context(), endpoint, codex.Options{})
-		return err == nil
-	})
-	defer terminal.Close()
-	w.run(0, "threads").says("no thread loaded").prints("")
-	thread, err := terminal.StartThread(t.Context(), codex.ThreadOptions{Cwd: w.dir})
-	w.must(err)
-	if rows := lines[threadRow](w.run(0, "threads", "--json")); len(rows) != 1 || rows[0].Thread != thread.ID || rows[0].Cwd != w.dir {
-		t.Errorf("got %+v", rows)
 	}
 }

@@ -87,6 +87,7 @@ func (n *node) start(ctx context.Context) (err error) {
 		return fmt.Errorf("start the worker: %w", err)
 	}
 	if n.server != nil {
+		n.server.Address.Attached = n.config.Endpoint != ""
 		return n.server.Announce(ctx, n.config.Workspace.Root)
 	}
 	return nil

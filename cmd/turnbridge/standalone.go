@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/local"
 	"github.com/turnbridge/turnbridge/schema"
@@ -148,8 +149,10 @@ func (a *app) place(ctx context.Context, l *link, session string, job *schema.Jo
 	if err != nil && !errors.Is(err, client.ErrNotFound) {
 		return err
 	}
-	// A checkout has its own directory, and so has a thread of an attached Codex.
-	if (known.Repo != "" && !job.Reset) || (known.Thread != "" && known.Thread == known.Session) {
+	// A checkout has its own directory, and so has a thread of an attached Codex,
+	// even one that the worker has yet to see.
+	unseen := known.Thread == "" && l.address.Attached && attach.IsThreadID(session)
+	if (known.Repo != "" && !job.Reset) || known.Thread == session || unseen {
 		return nil
 	}
 	dir, err := realPath(filepath.Clean(job.Cwd))

@@ -108,6 +108,7 @@ func (d Dir) readToken() (string, error) {
 type Address struct {
 	Host      string `json:"host"` // with its port
 	Workspace string `json:"workspace"`
+	Attached  bool   `json:"attached,omitempty"` // its worker is a client of the user's own Codex
 	PID       int    `json:"pid"`
 	Token     string `json:"-"`
 }
