@@ -78,8 +78,8 @@ func fillReply(reply *schema.Reply, args, answers []string) error {
 	return nil
 }
 
-func (a *app) decide(ctx context.Context, l *link, session string, reply schema.Reply) error {
-	ctx, cancel := context.WithTimeout(ctx, decidePatience)
+func (a *app) decide(interrupt context.Context, l *link, session string, reply schema.Reply) error {
+	ctx, cancel := context.WithTimeout(interrupt, decidePatience)
 	defer cancel()
 	if session == "" {
 		pending, err := collect(l.Approvals(ctx, ""))
@@ -111,12 +111,18 @@ func (a *app) decide(ctx context.Context, l *link, session string, reply schema.
 			}
 		}
 	}
-	return exitError{exitUnavailable, errors.New("the decision is stored, but no worker has acted on it yet")}
+	code := exitUnavailable
+	if interrupt.Err() != nil {
+		code = exitInterrupted
+	}
+	return exitError{code, errors.New("the decision is stored, but no worker has acted on it yet")}
 }
 
 func (a *app) reportDecision(event client.Event, d *schema.ApprovalResolved, sent schema.Reply) error {
 	err := a.report(event.Event, "%s", view.Resolution(d))
-	if d.Cause != schema.CauseAnswered || sent.Decision != "" && d.Decision != sent.Decision {
+	// Two who allow a command agree; two who answer a question may not.
+	theirs := len(sent.Answers) > 0 && d.By != sent.By
+	if d.Cause != schema.CauseAnswered || d.Decision != cmp.Or(sent.Decision, schema.Allow) || theirs {
 		return errors.New(strings.TrimSuffix("your decision was not the one that counted: "+d.Reason, ": "))
 	}
 	return err
