@@ -14,6 +14,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/s2"
+
+	"github.com/turnbridge/turnbridge/bridge/store"
 )
 
 type buffers struct{ text, piece []byte }
@@ -75,7 +77,7 @@ func (a *Archive) Append(ctx context.Context, session string, mark Mark, path st
 
 func (a *Archive) store(ctx context.Context, session string, mark Mark, path string, lines, piece []byte) (Mark, error) {
 	if mark.Size == 0 {
-		mark = Mark{Version: Version, Thread: mark.Thread, Name: nameOf(path)}
+		mark = Mark{Version: store.Format, Thread: mark.Thread, Name: nameOf(path)}
 		if _, err := mark.local(); err != nil {
 			return mark, err
 		}

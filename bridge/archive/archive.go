@@ -13,11 +13,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/subjects"
 )
-
-// Version is the format of what a session stores.
-const Version = 1
 
 // Archive stores and restores histories. It is safe for concurrent use.
 type Archive struct {
@@ -84,5 +82,5 @@ func check(session string, mark Mark) error {
 	if err := subjects.CheckSession(session); err != nil {
 		return fmt.Errorf("archive: %w", err)
 	}
-	return CheckVersion("the session's history", mark.Version)
+	return store.CheckFormat("the session's history", mark.Version)
 }

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
+	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/subjects"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
@@ -244,12 +245,12 @@ func TestRestoreRefusesWhatItCannotTrust(t *testing.T) {
 		"checksum": {func(_ string, m *Mark) { m.Sum++ }, ErrLost},
 		"escape":   {func(_ string, m *Mark) { m.Name = "../../" + filepath.Base(rollout) }, ErrLost},
 		"name":     {func(_ string, m *Mark) { m.Name = "config.toml" }, ErrLost},
-		"mark":     {func(_ string, m *Mark) { m.Version++ }, ErrNewer},
+		"mark":     {func(_ string, m *Mark) { m.Version++ }, store.ErrNewer},
 		"piece": {func(session string, m *Mark) {
-			ack, err := f.js.Publish(t.Context(), f.private.History(session), bytes.Repeat([]byte{Version + 1}, 20))
+			ack, err := f.js.Publish(t.Context(), f.private.History(session), bytes.Repeat([]byte{store.Format + 1}, 20))
 			must(t, err)
 			m.Seq = ack.Sequence
-		}, ErrNewer},
+		}, store.ErrNewer},
 	} {
 		origin, home, mark := t.TempDir(), t.TempDir(), Mark{}
 		for range 3 {

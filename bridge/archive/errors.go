@@ -19,8 +19,6 @@ var (
 	ErrLost = errors.New("the archived history is lost")
 	// ErrDiverged means that the local file no longer begins with the archived history.
 	ErrDiverged = errors.New("the local history differs from the archived one")
-	// ErrNewer means that only a newer turnbridge can read the stored data.
-	ErrNewer = errors.New("stored by a newer turnbridge; upgrade this worker")
 )
 
 // JetStream's error codes.
@@ -42,12 +40,4 @@ func FromNATS(err error) error {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return err
-}
-
-// CheckVersion refuses stored data whose format is newer than [Version].
-func CheckVersion(what string, version int) error {
-	if version > Version {
-		return fmt.Errorf("%s has format %d: %w", what, version, ErrNewer)
-	}
-	return nil
 }

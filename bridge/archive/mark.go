@@ -8,6 +8,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/turnbridge/turnbridge/bridge/store"
 )
 
 // Mark says how much of a thread's rollout is archived. A new thread starts
@@ -73,7 +75,7 @@ const (
 )
 
 func putPieceHeader(piece []byte, prev uint64) {
-	piece[0] = Version
+	piece[0] = store.Format
 	binary.BigEndian.PutUint64(piece[1:], prev)
 }
 
@@ -81,5 +83,5 @@ func splitPiece(piece []byte) (prev uint64, block []byte, err error) {
 	if len(piece) < pieceHeader {
 		return 0, nil, fmt.Errorf("%w: a piece is damaged", ErrLost)
 	}
-	return binary.BigEndian.Uint64(piece[1:]), piece[pieceHeader:], CheckVersion("a piece of the history", int(piece[0]))
+	return binary.BigEndian.Uint64(piece[1:]), piece[pieceHeader:], store.CheckFormat("a piece of the history", int(piece[0]))
 }

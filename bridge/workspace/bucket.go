@@ -54,7 +54,7 @@ func (m *Manager) upload(ctx context.Context, session, patch, name string) (stri
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	_, err = bucket.Put(open, jetstream.ObjectMeta{
-		Name: name, Description: session, Metadata: map[string]string{formatKey: strconv.Itoa(archive.Version)},
+		Name: name, Description: session, Metadata: map[string]string{formatKey: strconv.Itoa(store.Format)},
 		Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(min(chunkSize, m.js.Conn().MaxPayload()/2))},
 	}, file)
 	return subjects.Dataref(m.prefix.FilesBucket(), name), archive.FromNATS(err)
@@ -92,7 +92,7 @@ func get(ctx context.Context, bucket jetstream.ObjectStore, name, to string) err
 		return archive.FromNATS(err)
 	}
 	version, _ := strconv.Atoi(info.Metadata[formatKey])
-	if err := archive.CheckVersion("the session's patch", version); err != nil {
+	if err := store.CheckFormat("the session's patch", version); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(info.Size/slowRate)*time.Second)
@@ -154,7 +154,7 @@ func (m *Manager) DropOrphans(ctx context.Context, before time.Time, recorded fu
 		return archive.FromNATS(err)
 	}
 	for _, info := range all {
-		if !info.ModTime.Before(before) || info.Metadata[formatKey] != strconv.Itoa(archive.Version) {
+		if !info.ModTime.Before(before) || info.Metadata[formatKey] != strconv.Itoa(store.Format) {
 			continue
 		}
 		state, err := recorded(info.Description)

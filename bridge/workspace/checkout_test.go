@@ -62,7 +62,7 @@ func TestASessionKeepsItsRepositoryUntilReset(t *testing.T) {
 	refused(t, w.Check(State{Version: 1}, inApp("")), schema.CodeInvalidJob, "needs reset")
 	refused(t, w.Check(State{}, named("", "main")), schema.CodeInvalidJob, "ref: needs repo")
 	refused(t, w.Check(State{}, named(f.origin, "")), schema.CodeForbidden, "repo: ")
-	refused(t, w.Check(State{Version: 2}, schema.Job{}), schema.CodeWorkspaceUnavailable, "newer")
+	refused(t, w.Check(State{Version: 2}, schema.Job{}), schema.CodeWorkspaceUnavailable, "upgrade this worker")
 	refused(t, f.worker(Config{Repos: map[string]string{}}).Check(state, schema.Job{}), schema.CodeWorkspaceUnavailable, "REPOS")
 
 	sh(t, f.origin, "git mv a moved; git commit -qm second")

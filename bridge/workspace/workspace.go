@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
@@ -133,7 +134,7 @@ func (m *Manager) target(state State, job schema.Job) (State, *schema.Error) {
 	case repo != "" && !known:
 		return state, schema.Errorf(schema.CodeWorkspaceUnavailable, "repo: the session's repository %q is not in this worker's REPOS", repo)
 	case job.Reset || state == State{}:
-		return State{Version: archive.Version, Repo: repo, Ref: ref}, nil
+		return State{Version: store.Format, Repo: repo, Ref: ref}, nil
 	case repo != state.Repo && state.Repo == "":
 		return state, schema.Errorf(schema.CodeInvalidJob, "repo: the session runs in the plain workspace; a checkout needs reset, or a new session")
 	case repo != state.Repo:
@@ -145,7 +146,7 @@ func (m *Manager) target(state State, job schema.Job) (State, *schema.Error) {
 }
 
 func checkVersion(state State) error {
-	return archive.CheckVersion("the session's workspace", state.Version)
+	return store.CheckFormat("the session's workspace", state.Version)
 }
 
 // Prepare makes the job's directory ready, and returns the state to record. With
