@@ -253,3 +253,28 @@ func TestARuleOfTheUsersGrantsNoMorePermissions(t *testing.T) {
 		`{"cmd":"touch ../unasked","sandbox_permissions":"with_additional_permissions","additional_permissions":{"file_system":{"write":[%q]}}}`, w.dir)))
 	expect(t, w.host("ls"), "space", "!unasked")
 }
+
+func TestAnApproverGrantsTheNetworkForOneTurn(t *testing.T) {
+	w := newWorld(t)
+	t.Setenv("NO_PROXY", "127.0.0.1")
+	server, _ := url.Parse(w.model.URL())
+	try := model.Exec(w.plant() + fmt.Sprintf("(exec 3<>/dev/tcp/%s/%s) 2>/dev/null && echo online;", server.Hostname(), server.Port()) + tryWrites("../outside"))
+	ask := model.Call("", "request_permissions", `{"reason":"to install","permissions":{"network":{"enabled":true}}}`)
+	outputs := func(call *model.Request) string { return strings.Join(call.ToolOutputs(), "\n") }
+	req := w.request(schema.WorkspaceWrite)
+	thread := w.start(req)
+
+	call := w.turn(thread, 0, ask, try)
+	expect(t, strings.Join(call.DeveloperTexts(), ""), networkAdvice)
+	expect(t, outputs(call), append([]string{"online", "!wrote", "NO_PROXY=127.0.0.1"}, toolsWork...)...)
+	expect(t, w.run(thread, try), "skill text", "!online")
+	w.refuses = true
+	expect(t, outputs(w.turn(thread, 0, ask, try)), "skill text", "!online")
+
+	w.refuses, req.Mode = false, schema.ModeAuto
+	w.reload(thread, req)
+	expect(t, outputs(w.turn(thread, 0, ask, try)), "skill text", "!online")
+	if w.approvals != 2 {
+		t.Errorf("got %d approval requests, want 2", w.approvals)
+	}
+}

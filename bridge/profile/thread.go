@@ -67,7 +67,18 @@ type threadConfig struct {
 	Effort      string                       `json:"model_reasoning_effort,omitempty"`
 	Providers   map[string]provider          `json:"model_providers,omitempty"`
 	Environment environment                  `json:"shell_environment_policy"`
+	// AskTool gives the model request_permissions, whose every request needs an approval.
+	AskTool bool `json:"features.request_permissions_tool,omitempty"`
+	Quiet   bool `json:"suppress_unstable_features_warning,omitempty"` // about AskTool
 }
+
+// networkAdvice corrects Codex's own advice, which is to escalate: while any
+// path is denied, an escalated command gets no network.
+const networkAdvice = "Commands have no network, even with `require_escalated`. If you need it, call `request_permissions` " +
+	"with `network.enabled` set to true, and once that is granted run the command as usual."
+
+// mayAskForNetwork reports whether the job lacks the network and has someone to ask.
+func (r Request) mayAskForNetwork() bool { return r.Mode == schema.ModeAsk && !r.Network }
 
 type project struct {
 	Trust string `json:"trust_level"`
@@ -93,6 +104,8 @@ func (p *Profile) Thread(ctx context.Context, req Request) (Spec, *schema.Error)
 		Projects:    p.projects(req),
 		Effort:      req.Effort,
 		Environment: environment{Inherit: "core", Set: commandVariables(req)},
+		AskTool:     req.mayAskForNetwork(),
+		Quiet:       req.mayAskForNetwork(),
 	}
 	var hidden []string
 	if req.Sandbox != schema.FullAccess {
@@ -120,6 +133,10 @@ func (p *Profile) Thread(ctx context.Context, req Request) (Spec, *schema.Error)
 	}
 	if text := spec.Options.DeveloperInstructions; text != "" {
 		spec.Guidance = schema.Digest([]byte(text))
+	}
+	// Alone, the advice must not displace the instructions in a trusted project's configuration.
+	if config.AskTool && (spec.Guidance != "" || config.Projects[req.Cwd].Trust != "trusted") {
+		spec.Options.DeveloperInstructions = strings.TrimSpace(networkAdvice + "\n\n" + spec.Options.DeveloperInstructions)
 	}
 	if p.config.ProviderURL != "" {
 		token, err := p.token(ctx, req)
@@ -162,7 +179,7 @@ var networkVariables = strings.Fields(`
 
 func commandVariables(req Request) map[string]string {
 	set := map[string]string{sessionVariable: req.Session}
-	if req.Network {
+	if req.Network || req.mayAskForNetwork() {
 		for _, name := range networkVariables {
 			// An @ marks a proxy's password.
 			if value := os.Getenv(name); value != "" && !strings.Contains(value, "@") {

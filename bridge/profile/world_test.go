@@ -33,6 +33,7 @@ type world struct {
 	profile          *Profile
 	client           *codex.Client
 	turns, approvals int
+	refuses          bool // approvals
 }
 
 func newWorld(t testing.TB, overrides ...string) *world {
@@ -140,7 +141,7 @@ func (w *world) reload(thread string, req Request) Spec {
 	return spec
 }
 
-// turn runs the steps, allows every approval, and returns the model's last call.
+// turn runs the steps, answers every approval, and returns the model's last call.
 // It waits for the sub-agents that the steps start.
 func (w *world) turn(thread string, agents int, steps ...model.Handler) *model.Request {
 	w.t.Helper()
@@ -164,7 +165,11 @@ func (w *world) turn(thread string, agents int, steps ...model.Handler) *model.R
 		for _, event := range events {
 			if event.Request != nil {
 				w.approvals++
-				event.Request.Allow(codex.Answer{})
+				if w.refuses {
+					event.Request.Deny()
+				} else {
+					event.Request.Allow(codex.Answer{})
+				}
 			} else if event.Kind == codex.TurnCompleted {
 				running--
 			}
