@@ -166,7 +166,11 @@ var (
 		readonly rehash set setopt shopt source test trap typeset ulimit umask unalias unset unsetopt wait zmodload`)
 	// runners run whatever they are given.
 	runners = strings.Fields("sh bash dash zsh ksh fish env sudo doas su xargs nice nohup setsid stdbuf time timeout watch busybox")
+	// setting is a runner's flag, number, duration or variable: not yet the thing to run.
+	setting = regexp.MustCompile(`^-|^[0-9.]+[smhd]?$|^\w+=`)
 )
+
+func runs(word string) bool { return slices.Contains(runners, path.Base(word)) }
 
 func (f *file) command(text string) ([]string, error) {
 	commands, err := plainCommands(text)
@@ -227,8 +231,8 @@ func (r *rule) check(allows bool) error {
 		return errors.New(`an allow rule with mcp_server needs mcp_tool, which may be "*"`)
 	}
 	for _, words := range r.commands {
-		named := slices.ContainsFunc(words[1:], func(word string) bool { return !strings.HasPrefix(word, "-") })
-		if allows && !r.exact && !named && slices.Contains(runners, path.Base(words[0])) {
+		named := slices.ContainsFunc(words, func(word string) bool { return !runs(word) && !setting.MatchString(word) })
+		if allows && !r.exact && !named && runs(words[0]) {
 			return fmt.Errorf("%q would allow any command; add what it is to run, or `exact = true`", strings.Join(words, " "))
 		}
 	}

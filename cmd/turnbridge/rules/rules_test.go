@@ -222,6 +222,9 @@ func TestBadFilesNameTheLineAndCause(t *testing.T) {
 		"[[allow]]\ncommand = 'a; b'":                    "is not one command",
 		"[[allow]]\ncommand = 'cd'":                      "shell builtin",
 		"[[allow]]\ncommand = '/bin/bash -c'":            "would allow any command",
+		"[[allow]]\ncommand = 'timeout 60s'":             "would allow any command",
+		"[[allow]]\ncommand = 'env CI=1 nice -n 10'":     "would allow any command",
+		"[[allow]]\ncommand = 'sudo bash -c'":            "would allow any command",
 		"[[allow]]\ncommand = 'a'\nunsandboxed = 'true'": "line 3: unsandboxed: must be true or false",
 	} {
 		if _, err := rules.Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), says) {
