@@ -11,8 +11,11 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -49,6 +52,9 @@ func TestSteerMailCancelAndLookUps(t *testing.T) {
 	w.model.On("slow", working)
 	w.run(exitNotFound, "result")
 	w.run(0, "steer", "--wait", "for later").says("waits in the mailbox")
+	w.run(0, "steer", "--wait", "--id", "m0", "once")
+	w.run(0, "steer", "--wait", "--id", "m0", "once").says("was sent before")
+	w.run(exitUsage, "steer", "--wait", "--id", "m0", "another body").says("id_conflict")
 	w.run(0, "sessions", "docs").says("for later")
 	w.run(0, "mail", "--from", "ci", "--id", "m1", "wake up").says("m1 is stored")
 	all := w.start("watch", "--replay")
@@ -72,6 +78,18 @@ func TestSteerMailCancelAndLookUps(t *testing.T) {
 	if n := len(lines[schema.Event](w.run(0, "watch", "--no-follow", "--type", "turn.finished", "--json"))); n != 2 {
 		t.Errorf("%d results are stored, want 2", n)
 	}
+}
+
+func TestASenderThatMayNotReadIsToldWhatIsStored(t *testing.T) {
+	bus := natstest.New(t, natstest.Tweak(func(o *server.Options) {
+		o.Users = []*server.User{{Username: "worker", Password: "x"}, {Username: "sender", Password: "x", Permissions: &server.Permissions{
+			Publish: &server.SubjectPermission{Allow: []string{"codex.turn.s", "codex.steer.s"}},
+		}}}
+	}))
+	w := newWorld(t).with("TURNBRIDGE_NATS_URL=nats://sender:x@"+bus.Addr(), "TURNBRIDGE_SESSION=s")
+	clienttest.New(t, bus.URL(), nats.UserInfo("worker", "x"))
+	w.run(exitFailed, "submit", "--wait", "x").says("job seq-1 in session s is stored", "permissions")
+	w.run(exitFailed, "steer", "--wait", "x").says("message seq-2 is stored", "permissions")
 }
 
 func TestMistakesAreNamed(t *testing.T) {

@@ -100,10 +100,8 @@ func (a *app) decide(interrupt context.Context, l *link, session string, reply s
 		}
 		switch d := event.Data.(type) {
 		case *schema.InputRejected:
-			if d.Seq == receipt.Seq && d.Code == schema.CodeNotFound {
-				return exitError{exitNotFound, errors.New(d.Message)}
-			} else if d.Seq == receipt.Seq {
-				return usagef("%s", d.Message)
+			if d.Seq == receipt.Seq {
+				return rejected(d)
 			}
 		case *schema.ApprovalResolved:
 			if d.Approval == reply.Approval {

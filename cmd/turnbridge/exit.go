@@ -64,6 +64,20 @@ func outcome(result *schema.TurnFinished) error {
 	return exitError{code: exitFailed}
 }
 
+// rejected is the exit of a command whose message or decision a worker refused.
+func rejected(d *schema.InputRejected) error {
+	code := exitUsage
+	switch d.Code {
+	case schema.CodeNotFound:
+		code = exitNotFound
+	case schema.CodeMailboxFull:
+		code = exitUnavailable
+	case schema.CodeExpired:
+		code = exitFailed
+	}
+	return exitError{code, schema.Errorf(d.Code, "%s", d.Message)}
+}
+
 func explain(ctx context.Context, err error) (code int, message string) {
 	is := func(targets ...error) bool {
 		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -56,8 +57,11 @@ func (a *app) messageCommand(send sendMessage, cmd *cobra.Command) *cobra.Comman
 			return err
 		}
 		for event, err := range events {
-			if done, fate := a.reportFate(event, receipt); done || err != nil {
-				return cmp.Or(err, fate)
+			if err != nil {
+				return fmt.Errorf("message %s is stored, but what became of it cannot be seen: %w", receipt.ID, err)
+			}
+			if done, fate := a.reportFate(event, receipt); done {
+				return fate
 			}
 		}
 		return ctx.Err()
@@ -80,7 +84,7 @@ func (a *app) reportFate(event client.Event, receipt client.Receipt) (bool, erro
 		if d.Seq == receipt.Seq && d.Code == schema.CodeDuplicate {
 			return true, a.report(event.Event, "message %s was sent before", receipt.ID)
 		} else if d.Seq == receipt.Seq {
-			return true, schema.Errorf(d.Code, "%s", d.Message)
+			return true, rejected(d)
 		}
 	}
 	return false, nil

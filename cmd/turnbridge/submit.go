@@ -116,6 +116,7 @@ func (a *app) send(ctx context.Context, l *link, jobs []batch.Job) (receipts []r
 	meter := a.newMeter("stored", len(jobs))
 	refs, err := l.SubmitBatch(traced(ctx), submissions, meter.show)
 	meter.clear()
+	receipts = make([]receipt, 0, len(refs))
 	for i, ref := range refs {
 		if ref.Seq != 0 {
 			receipts = append(receipts, receipt{Line: jobs[i].Line, Ref: ref})
@@ -153,8 +154,10 @@ func (a *app) await(ctx context.Context, l *link, receipts []receipt) error {
 			return a.printResult(r)
 		case r.Line > 0 && errors.Is(err, client.ErrConflict):
 			r.Result = &schema.TurnFinished{Status: schema.Failed, Error: schema.Errorf(schema.CodeIDConflict, "%v", client.ErrConflict)}
-		case err != nil:
+		case errors.Is(err, client.ErrConflict):
 			return err
+		case err != nil:
+			return fmt.Errorf("job %s in session %s is stored, but its result cannot be read: %w", r.ID, r.Session, err)
 		}
 		count[r.Result.Status]++
 		summary := r.Result.Text
