@@ -83,7 +83,7 @@ func (a *app) decide(interrupt context.Context, l *link, session string, reply s
 	defer cancel()
 	if session == "" {
 		pending, err := collect(l.Approvals(ctx, ""))
-		at := slices.IndexFunc(pending, func(p schema.PendingApproval) bool { return p.Approval == reply.Approval })
+		at := slices.IndexFunc(pending, func(p schema.PendingApproval) bool { return strings.EqualFold(p.Approval, reply.Approval) })
 		if at < 0 {
 			return cmp.Or(err, fmt.Errorf("a pending approval %q: %w", reply.Approval, client.ErrNotFound))
 		}
@@ -104,7 +104,7 @@ func (a *app) decide(interrupt context.Context, l *link, session string, reply s
 				return rejected(d)
 			}
 		case *schema.ApprovalResolved:
-			if d.Approval == reply.Approval {
+			if strings.EqualFold(d.Approval, reply.Approval) {
 				return a.reportDecision(event, d, reply)
 			}
 		}

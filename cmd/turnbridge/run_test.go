@@ -140,7 +140,7 @@ func TestRunWithoutATerminalLeavesApprovalsToOthers(t *testing.T) {
 	w.run(exitNotFound, "decide", "-s", "ops", "nonesuch", "allow")
 	watch := w.start("watch", "-s", "ops", "--replay")
 	watch.await(watch.out, "asks to run a command")
-	w.run(0, "decide", "-s", "ops", "ALLOW", id).says("allow (answered")
+	w.run(0, "decide", "-s", "ops", "ALLOW", strings.ToLower(id)).says("allow (answered")
 	events := lines[schema.Event](p.exits(0).says(hostile...))
 	if result := events[len(events)-1].Data.(*schema.TurnFinished); result.Text != "done\x1b]0;title\a\u009b" || !w.exists("deployed") {
 		p.fail("the answer is %q", result.Text)
