@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,12 +19,8 @@ import (
 	"github.com/turnbridge/turnbridge/schema"
 )
 
-const (
-	// maxInHand is high so that requests waiting for the person do not hold up the rules.
-	maxInHand = 10_000
-	// withdrawnPause lets an answer meant for a request that has just gone miss the next one.
-	withdrawnPause = 2 * time.Second
-)
+// maxInHand is high so that requests waiting for the person do not hold up the rules.
+const maxInHand = 10_000
 
 func (a *app) approverCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -93,12 +88,11 @@ func (a *app) loadRules(ctx context.Context, path string) (*rules.Set, error) {
 // approver is one run of the command.
 type approver struct {
 	*app
-	rules   *rules.Set   // nil without a file
-	prompt  *view.Prompt // nil without a terminal
-	by      string
-	stop    context.CancelCauseFunc
-	stopped <-chan struct{}
-	turn    chan struct{} // held by the request that the person is asked about
+	rules  *rules.Set   // nil without a file
+	prompt *view.Prompt // nil without a terminal
+	by     string
+	stop   context.CancelCauseFunc
+	turn   chan struct{} // held by the request that the person is asked about
 
 	mu      sync.Mutex
 	asking  bool
@@ -130,7 +124,7 @@ func (p *approver) try(session, command string) error {
 func (p *approver) serve(ctx context.Context, l *link, session string) error {
 	serving, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	p.stop, p.stopped = stop, serving.Done()
+	p.stop = stop
 	err := l.ServeApprovals(serving, client.ApprovalOptions{
 		Session: session, By: p.by, Concurrency: maxInHand,
 		OnReady: func() { p.say(func() { p.note("waiting for approvals in %s", cmp.Or(session, "every session")) }) },
@@ -189,10 +183,6 @@ func (p *approver) ask(ctx context.Context, request schema.PendingApproval, why 
 		p.stop(err)
 	default:
 		p.note("approval %s is no longer asked here: it was settled elsewhere or timed out, or this approver is stopping", request.Approval)
-		select {
-		case <-time.After(withdrawnPause):
-		case <-p.stopped:
-		}
 	}
 	return schema.Reply{}
 }
