@@ -49,7 +49,7 @@ func Parse(text string, defaults Job) ([]Job, error) {
 		return nil, err
 	}
 	p := parser{base: base, occurrences: map[key]int{}, lineOf: map[key]int{}}
-	var jobs []Job
+	jobs := make([]Job, 0, count)
 	var problems []error
 	for number, line := range lines(text) {
 		job, err := p.parse(number, line)
