@@ -3,6 +3,7 @@ package profile
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,6 +31,7 @@ type Profile struct {
 	trusted   []string // real paths
 	temporary []string // the directories that Codex adds to a writable workspace
 	private   *privatePaths
+	databases string // where Codex keeps them, if the home is the worker's own
 
 	tokenTimeout time.Duration
 }
@@ -49,6 +51,10 @@ func New(c Config) (*Profile, error) {
 	case c.Home != "":
 	case c.ProviderURL != "":
 		c.Home = filepath.Join(c.StateDir, "codex")
+		// Each hidden file is a mount for every command. One directory saves eighteen.
+		if p.databases, err = makeDirs(filepath.Join(c.Home, "databases"), "."); err != nil {
+			return nil, fmt.Errorf("STATE_DIR: %w", err)
+		}
 	case p.usersCodexHome() == "":
 		return nil, errors.New("CODEX_HOME: is required, because the user has no home directory")
 	default:
@@ -95,6 +101,10 @@ func (p *Profile) Command() codex.Command {
 	if p.config.ProviderURL != "" {
 		// These talk to OpenAI's own services, whoever the provider is.
 		overrides = append(overrides, "analytics.enabled=false", "features.apps=false", "features.plugins=false", "features.remote_plugin=false")
+	}
+	if p.databases != "" {
+		quoted, _ := json.Marshal(p.databases) // A JSON string is a TOML one.
+		overrides = append(overrides, "sqlite_home="+string(quoted))
 	}
 	return codex.Command{
 		Path: p.config.Bin,

@@ -278,3 +278,14 @@ func TestAnApproverGrantsTheNetworkForOneTurn(t *testing.T) {
 		t.Errorf("got %d approval requests, want 2", w.approvals)
 	}
 }
+
+func TestAPrivateHomeHidesItsDatabasesAsOneDirectory(t *testing.T) {
+	w := newWorld(t)
+	w.config.ProviderURL = w.model.URL()
+	search := w.plant()
+	mine := w.start(w.request(schema.ReadOnly))
+	w.turn(w.start(w.request(schema.ReadOnly)), 0, model.Say(secret))
+	expect(t, w.host("grep -rl "+secret+" "+w.profile.Home()), "/databases/")
+	expect(t, w.host("ls "+w.profile.Home()), "!sqlite")
+	expect(t, w.run(mine, model.Exec(search)), "configured name", "!LEAK /")
+}
