@@ -77,13 +77,11 @@ func (c *Client) inBucket(ctx context.Context, bucket string, step func(context.
 	ctx, cancel := context.WithTimeout(ctx, c.limits.retry)
 	defer cancel()
 	return persist(ctx, func() error {
-		attempt, cancel := context.WithTimeout(ctx, c.limits.attempt)
-		defer cancel()
-		err := step(attempt)
+		_, err := attempt(ctx, c, bucket, func(ctx context.Context) (any, error) { return nil, step(ctx) })
 		if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrBucketNotFound) {
 			return fmt.Errorf("%w; it may have passed its retention", ErrNotFound)
 		}
-		return c.explain(err, bucket)
+		return err
 	})
 }
 

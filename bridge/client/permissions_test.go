@@ -48,7 +48,8 @@ func TestLeastPrivilegeUsers(t *testing.T) {
 	runner, nc := connect("runner")
 	run := must(runner.Run(b.Ctx, "s", hello))
 	large := string(make([]byte, 2<<20))
-	b.Publish(b.Cut("s", run.Ref.ID, finished(run.Ref, ""), finished(run.Ref, large)))
+	cut := b.Cut("s", run.Ref.ID, finished(run.Ref, ""), finished(run.Ref, large))
+	b.Publish(cut)
 	equal(t, must(run.Wait(b.Ctx)).Text, large)
 	transcript(t, runner.Follow(b.Ctx, client.Ref{Session: "s", ID: run.Ref.ID}, client.Cursor{}), ")")
 	must(runner.SubmitBatch(b.Ctx, slices.Repeat([]client.Submission{{Session: "s", Job: hello}}, 3), nil))
@@ -70,6 +71,8 @@ func TestLeastPrivilegeUsers(t *testing.T) {
 	}
 	_, err := sender.Wait(b.Ctx, ref)
 	is(t, err, client.ErrDenied, "CODEX_EVENTS")
+	_, err = sender.Fetch(b.Ctx, cut.Dataref)
+	is(t, err, client.ErrDenied, "CODEX_DATA")
 	err = sender.ServeApprovals(b.Ctx, client.ApprovalOptions{}, func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
 	is(t, err, client.ErrDenied, "codex.approval")
 	ok(t, b.Ctx.Err())
