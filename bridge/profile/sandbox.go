@@ -158,6 +158,14 @@ func (p *Profile) guardWrites(filesystem map[string]any, req Request, r *rules) 
 			}
 		}
 	}
+	// Codex follows a link at the job's directory, and makes its target writable.
+	// So no directory on the way there may be moved aside for one.
+	for _, dir := range lineage(req.Cwd)[1:] {
+		top, _, _ := strings.Cut(strings.TrimPrefix(dir, nearest(roots, dir)+string(filepath.Separator)), string(filepath.Separator))
+		if writable(dir) && !slices.Contains(roots, dir) && !isMetadata(top) {
+			filesystem[dir] = write
+		}
+	}
 }
 
 // isMetadata reports whether path is in a directory that Codex keeps read-only in a workspace.
