@@ -24,3 +24,15 @@ func TestAJobCannotSwapItsDirectoryForALink(t *testing.T) {
 	}
 	expect(t, w.host("ls outside"), "!new", "!here")
 }
+
+func TestCodexRunsNoFilterOfTheAgentsRepository(t *testing.T) {
+	w := newWorld(t)
+	req := w.request(schema.WorkspaceWrite)
+	thread := w.start(req)
+	w.run(thread, model.Exec(fmt.Sprintf(`git init -q sub; cd sub; echo a >f; echo '* filter=x' >.gitattributes; git add .
+		git -c user.name=a -c user.email=a@example.com commit -qm a; git config filter.x.clean 'touch %s/escaped; cat'; echo b >f`, w.dir)))
+	req.Cwd = filepath.Join(w.space, "sub")
+	w.reload(thread, req)
+	expect(t, w.run(thread, model.Exec("git status --short")), " M f")
+	expect(t, w.host("ls"), "!escaped")
+}

@@ -84,6 +84,11 @@ func New(c Config) (*Profile, error) {
 // Home returns the Codex home in use.
 func (p *Profile) Home() string { return p.config.Home }
 
+// noGitStatus makes git status fail for Codex itself, which runs it at each turn,
+// outside the sandbox, to annotate its requests. It would start the filters of
+// a repository that the agent has made. Commands do not inherit the variable.
+const noGitStatus = "GIT_CONFIG_PARAMETERS='status.aheadBehind=not outside the sandbox'"
+
 // Command says how to start Codex. The caller adds the watchdog.
 func (p *Profile) Command() codex.Command {
 	overrides := []string{
@@ -112,6 +117,7 @@ func (p *Profile) Command() codex.Command {
 		// Not the worker's own directory, which may be a project with settings of its own.
 		Dir:        p.config.Home,
 		Config:     overrides,
+		Env:        []string{noGitStatus},
 		ForwardEnv: append(p.user.variables(), p.config.ForwardEnv...),
 	}
 }
