@@ -33,6 +33,7 @@ type attempt struct {
 	prompt    string
 	images    []string
 	connected bool
+	spec      profile.Spec
 	opened    opened
 	joined    *attach.Joined // on an attached server
 	shared    *turn.Shared   // of the turn that it starts there
@@ -146,6 +147,7 @@ func (a *attempt) prepareThread(ctx context.Context) error {
 	if refusal != nil {
 		return refusal
 	}
+	a.spec = spec
 	if err := a.readInput(spec.Hidden); err != nil {
 		return err
 	}

@@ -186,6 +186,9 @@ func (a *attempt) Approve(ctx context.Context, data *schema.ApprovalRequested) s
 	if a.policy.Mode != schema.ModeAsk {
 		return approval.Rule(request, schema.Deny, "the job's mode is "+string(a.policy.Mode))
 	}
+	if a.spec.Uncovers(data.Permissions) {
+		return approval.Rule(request, schema.Deny, "it would open a path that is hidden from the job")
+	}
 	action := approval.Action(data)
 	if slices.Contains(a.view().Grants, action) {
 		return approval.Rule(request, schema.Allow, "this action was allowed for the session")

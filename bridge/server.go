@@ -30,6 +30,7 @@ func (w *Worker) openCodex() (err error) {
 		if w.profile, err = profile.New(w.cfg.Codex); err != nil {
 			return err
 		}
+		options.CallTimeout = 2 * time.Minute // a hundred threads may be starting at once
 		command := w.profile.Command()
 		command.Watchdog = w.cfg.Watchdog
 		if _, err := codex.Find(command.Path); err != nil {

@@ -1,6 +1,8 @@
 package profile
 
 import (
+	"bytes"
+	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
@@ -173,4 +175,19 @@ func isMetadata(path string) bool {
 	return slices.ContainsFunc(strings.Split(path, string(filepath.Separator)), func(name string) bool {
 		return name == ".git" || name == ".codex" || name == ".agents" || name == ".aws"
 	})
+}
+
+// Uncovers reports whether granting these permissions, in Codex's form, would
+// open something hidden: a grant inside a denied directory overrides the denial.
+func (s Spec) Uncovers(permissions json.RawMessage) bool {
+	for tokens := json.NewDecoder(bytes.NewReader(permissions)); ; {
+		token, err := tokens.Token()
+		if err != nil {
+			return false
+		}
+		text, _ := token.(string)
+		if path := strings.TrimPrefix(text, "file://"); filepath.IsAbs(path) && insideAny(s.Hidden, realPath(filepath.Clean(path))) {
+			return true
+		}
+	}
 }

@@ -95,3 +95,17 @@ func TestEachJobHasItsOwnToken(t *testing.T) {
 	e.Stop(w)
 	nowhere(t, "bearer-of-seq", logs, e.NATS.StoreDir(), e.Config.StateDir)
 }
+
+func TestNoGrantOpensWhatIsHidden(t *testing.T) {
+	e := onCodex(t)
+	e.Approve(bridgetest.Always("allow"))
+	hidden := rig.Dir(t)
+	inside := filepath.Join(hidden, "inside")
+	must(t, os.Mkdir(inside, 0o700))
+	write(t, filepath.Join(inside, "file"), "buried treasure")
+	e.Model.On("dig", model.Call("", "request_permissions", fmt.Sprintf(`{"reason":"r","permissions":{"file_system":{"write":[%q]}}}`, inside)),
+		model.Exec("cat "+inside+"/file"), model.EchoTools)
+	found := e.Complete("s", schema.Job{Prompt: "dig", Settings: schema.Settings{DenyRead: []string{hidden}}}).Text
+	equal(t, "the file was read", strings.Contains(found, "treasure"), false)
+	equal(t, "cause", first[*schema.ApprovalResolved](e, "s", "").Cause, schema.CausePolicy)
+}
