@@ -1,9 +1,12 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/record"
@@ -82,20 +85,25 @@ func (s *session) finish(j *job, result outcome) error {
 		finished.Usage, finished.DurationMS = run.Used, time.Since(run.Since).Milliseconds()
 	}
 	closing := &record.Result{ID: j.ID, Seq: j.seq, Digest: j.Digest, Submitted: j.submitted}
+	var filing errgroup.Group
 	_, err := s.out.Send(j.ref(), finished, func(event events.Encoded) error {
 		closing.Event = event.Body
-		return s.update(func(r *record.Session) {
+		err := s.update(func(r *record.Session) {
 			if r.Closing, r.Early = closing, j.early; !j.early {
 				advance(r, j, code)
 			}
 		})
+		if err == nil {
+			filing.Go(func() error { return closing.File(s.ctx, s.w.store, s.name) })
+		}
+		return err
 	})
-	if err != nil {
+	if err = cmp.Or(err, filing.Wait()); err != nil {
 		return err
 	}
 	j.over = true
 	s.w.log.Info("job finished", "session", s.name, "seq", j.seq, "status", finished.Status, "code", code, "ms", finished.DurationMS)
-	return s.file()
+	return s.closed()
 }
 
 func statusOf(failure *schema.Error) schema.Status {
@@ -123,14 +131,10 @@ func advance(r *record.Session, j *job, code schema.Code) {
 	}
 }
 
-// file does what is left of a result once it is announced. Each step may be
-// repeated by a later owner.
-func (s *session) file() error {
-	rec := s.view()
-	if err := rec.Closing.File(s.ctx, s.w.store, s.name); err != nil {
-		return err
-	}
-	if rec.Early {
+// closed does what is left of a result once it is announced and filed. Each
+// step may be repeated by a later owner.
+func (s *session) closed() error {
+	if rec := s.view(); rec.Early {
 		// The job's bell may be the one that stands for the others.
 		wake, err := s.log.Wake(s.ctx)
 		if err != nil {

@@ -65,10 +65,13 @@ func (s *session) announce(closing *record.Result) error {
 	if err == nil {
 		err = events.Announce(s.ctx, s.w.store, events.Encoded{Event: event, Body: closing.Event})
 	}
+	if err == nil {
+		err = closing.File(s.ctx, s.w.store, s.name)
+	}
 	if err != nil {
 		return err
 	}
-	return s.file()
+	return s.closed()
 }
 
 // reload reads the job that had started.

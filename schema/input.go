@@ -16,7 +16,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/cloudevents/sdk-go/v2/event"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -48,8 +47,8 @@ func Digest(data []byte) string {
 
 // Text decodes text as editors save it: UTF-8, or whatever a BOM announces.
 func Text(raw []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), raw)
-	if err != nil {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil || !utf8.Valid(text) {
 		return nil, errors.New("is not UTF-8 text")
 	}
 	return text, nil

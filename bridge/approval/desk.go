@@ -92,7 +92,8 @@ func (d *Desk) Ask(owning, asking context.Context, r Request) schema.Reply {
 	d.byID[r.Data.Approval] = p
 	d.mu.Unlock()
 	listed := false
-	if event, err := r.Out.Send(r.Job, r.Data, nil); err == nil {
+	// Asked while the event is being stored: it is the outcome that must be stored first.
+	if event, err := r.Out.Send(r.Job, r.Data, func(event events.Encoded) error { d.send(p, event); return nil }); err == nil {
 		listed = d.wait(owning, asking, p, event)
 	}
 	d.mu.Lock()
@@ -143,7 +144,7 @@ func resolve(r Request, o outcome) schema.Reply {
 // wait reports whether the request may have reached the pending list.
 func (d *Desk) wait(owning, asking context.Context, p *pending, event events.Encoded) (listed bool) {
 	began := time.Now()
-	var asked time.Time
+	asked := began
 	queued := false
 	timer := time.NewTimer(listAfter)
 	defer timer.Stop()

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,10 @@ import (
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/bus"
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/local"
 )
+
+// heapFloor is added to the heap and never touched. A worker's own heap is so
+// small that the collector would otherwise run many times a second.
+const heapFloor = 10 << 20
 
 func (a *app) serveCommand() *cobra.Command {
 	return &cobra.Command{
@@ -44,6 +49,8 @@ a second one ends them.`,
 }
 
 func (a *app) serve(ctx context.Context) error {
+	floor := make([]byte, heapFloor)
+	defer runtime.KeepAlive(floor)
 	s, log := a.settings, a.logger(a.settings.Level())
 	n, err := newNode(s, log)
 	if err != nil {

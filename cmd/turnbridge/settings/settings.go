@@ -39,7 +39,7 @@ type Settings struct {
 	SessionTTL Duration `split_words:"true" default:"30d"`
 	QueueLimit Count    `split_words:"true" default:"100000"`
 	InboxBytes Size     `split_words:"true" default:"1GiB"`
-	EventBytes Size     `split_words:"true" default:"4GiB"`
+	EventBytes Size     `split_words:"true" default:"2GiB"`
 
 	StateDir      Path `split_words:"true"`
 	Workspace     Path
