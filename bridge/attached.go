@@ -269,7 +269,7 @@ func (a *attempt) followTurn(ctx context.Context) {
 		Client: joined.Client, Events: joined.Events, Timeout: forever, Stall: forever, StopWithin: stopWithin,
 		Shared: &turn.Shared{Follow: joined.Active, Backlog: joined.Backlog},
 	}, a)
-	a.endRelay(result, !a.deaf)
+	_ = a.endRelay(result, !a.deaf) // there is no archive to fail
 	if result.Flushed { // else it goes on without us
 		a.Emit(&schema.TurnFinished{
 			Status: statusOf(result.Err), Text: result.Text, Usage: result.Used, Error: result.Err, DurationMS: time.Since(began).Milliseconds(),

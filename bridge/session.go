@@ -83,7 +83,7 @@ func (w *Worker) own(seat *dispatch.Seat, rec record.Stored) error {
 	}
 	if s.running != nil {
 		s.fail(err)
-		<-s.ended
+		err = cmp.Or(err, <-s.ended)
 	}
 	if s.guest != nil {
 		s.guest.settleFollower(true)

@@ -20,7 +20,7 @@ type daemon struct {
 	token    string
 	args     []string
 	runner   *codex.Supervisor
-	ended    chan error
+	ended    chan struct{}
 	terminal *codex.Client
 }
 
@@ -60,10 +60,10 @@ func (d *daemon) open() *daemon {
 
 func (d *daemon) start() {
 	argv := append([]string{rig.Codex(d.T).Native, "app-server", "-c", "thread_unload_delay_secs=0", "--listen", d.address}, d.args...)
-	ended := make(chan error, 1)
+	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		ended <- d.runner.Run(context.Background(), codex.Program{Argv: argv, Env: append(codex.Environ(), "CODEX_HOME="+d.home)})
+		_ = d.runner.Run(context.Background(), codex.Program{Argv: argv, Env: append(codex.Environ(), "CODEX_HOME="+d.home)})
 	}()
 	endpoint, err := codex.ParseEndpoint(d.address, d.home)
 	must(d.T, err)

@@ -60,7 +60,7 @@ func TestEmptyAndUnprefixedVariablesLeaveTheDefaults(t *testing.T) {
 		t.Fatal(err)
 	}
 	if s.External() || s.CodexHome != "" || s.Prefix != "codex" || s.Concurrency != 16 || s.Retention.Value() != 7*24*time.Hour ||
-		s.EventBytes != 4<<30 || s.QueueLimit != 100_000 || bool(s.AllowNetwork) || s.MaxSandbox != schema.WorkspaceWrite ||
+		s.EventBytes != 2<<30 || s.QueueLimit != 100_000 || bool(s.AllowNetwork) || s.MaxSandbox != schema.WorkspaceWrite ||
 		string(s.StateDir) != filepath.Join(os.Getenv("XDG_STATE_HOME"), "turnbridge") {
 		t.Errorf("got %+v", s)
 	}
