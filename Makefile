@@ -35,9 +35,9 @@ demo: tool-codex ## Show a job on the real Codex with a scripted model; needs no
 	go run ./test/demo
 
 # -count=1, because Go's test cache cannot see the programs that tests build and run.
-# RAPID_SEED fixes the cases of the property tests.
+# RAPID_SEED fixes the cases of the property tests. Vetting is left to lint.
 test: tool-codex tool-nats tool-js ## Run every test under the race detector
-	RAPID_SEED=$${RAPID_SEED:-1} go test -race -count=1 $(ARGS) ./...
+	RAPID_SEED=$${RAPID_SEED:-1} go test -race -count=1 -vet=off -parallel 4 $(ARGS) ./...
 
 lint: $(if $(filter file,$(origin LINT)),tool-lint) ## Run go vet and golangci-lint
 	go vet ./...

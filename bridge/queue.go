@@ -7,7 +7,6 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/dispatch"
-	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/inbox"
 	"github.com/turnbridge/turnbridge/bridge/record"
 	"github.com/turnbridge/turnbridge/schema"
@@ -261,22 +260,3 @@ func (s *session) afterJob() {
 		s.head = nil
 	}
 }
-
-var errLapsed = schema.Errorf(schema.CodeWorkerLost, "the worker could not confirm its lease with NATS, and stopped the turn")
-
-// job is a job on its way through a session.
-type job struct {
-	inbox.Job
-	seq       uint64
-	submitted time.Time
-	wake      bool           // mail started it
-	unique    bool           // no earlier job has its id
-	early     bool           // it is cancelled ahead of its turn
-	joined    *attach.Joined // its thread, on an attached server
-	carried   bool           // its turn has delivered mail
-	over      bool
-}
-
-func newJob(e *inbox.Entry) *job { return &job{Job: e.Job(), seq: e.Sequence, submitted: e.Time} }
-
-func (j *job) ref() events.Job { return events.Job{ID: j.ID, Traceparent: j.Traceparent} }

@@ -34,7 +34,10 @@ import (
 // stopWithin is how long Codex has to stop a turn before its process is given up.
 const stopWithin = 5 * time.Second
 
-var errShutdown = schema.Errorf(schema.CodeWorkerShutdown, "the worker was shut down")
+var (
+	errShutdown = schema.Errorf(schema.CodeWorkerShutdown, "the worker was shut down")
+	errLapsed   = schema.Errorf(schema.CodeWorkerLost, "the worker could not confirm its lease with NATS, and stopped the turn")
+)
 
 // Worker runs jobs until it is drained.
 type Worker struct {
