@@ -343,7 +343,7 @@ func TestTrimAndForgetSpareWhatIsInUse(t *testing.T) {
 func TestRestoreOnACluster(t *testing.T) {
 	f := setup(t, natstest.NewCluster(t).URL(), func(c *jetstream.StreamConfig) { c.Replicas = 3 })
 	home, mark, want := t.TempDir(), Mark{}, ""
-	for i := range 2 * piecesInFlight {
+	for i := range 100 { // enough to be read in batches
 		want += noise(i)
 		if mark = f.turn("s", mark, home, noise(i)); i%21 == 0 {
 			f.restores("s", mark, t.TempDir(), want, true)

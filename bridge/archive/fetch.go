@@ -2,7 +2,6 @@ package archive
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -11,14 +10,11 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/s2"
-	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/turnbridge/turnbridge/bridge/store"
 )
 
-const (
-	requestWait    = 5 * time.Second
-	pieceWait      = 10 * time.Second
-	piecesInFlight = 32
-)
+const requestWait = 5 * time.Second
 
 // spooled locates a piece's block in the spool file.
 type spooled struct {
@@ -38,55 +34,21 @@ func (a *Archive) download(ctx context.Context, session string, mark Mark, spool
 	if err != nil {
 		return nil, err
 	}
-	// Only the leader can tell a missing piece from one that a replica has yet to get.
-	subject := a.private.History(session)
-	last, err := stream.GetMsg(asking, mark.Seq)
-	if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && last.Subject != subject) {
-		return nil, missing(mark.Seq)
-	}
-	if err != nil {
-		return nil, FromNATS(err)
-	}
-	consumer, err := stream.CreateConsumer(asking, jetstream.ConsumerConfig{
-		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: mark.First,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 3 * pieceWait,
-	})
-	if err != nil {
-		return nil, FromNATS(err)
-	}
-	// If this fails, the consumer expires.
-	defer func() {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		_ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name)
-	}()
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(piecesInFlight))
-	if err != nil {
-		return nil, FromNATS(err)
-	}
-	defer messages.Stop()
-	defer context.AfterFunc(ctx, messages.Stop)()
-
-	pieces := map[uint64]spooled{}
-	for offset := int64(0); ; {
-		msg, err := messages.Next(jetstream.NextMaxWait(pieceWait))
+	pieces, offset := map[uint64]spooled{}, int64(0)
+	for msg, err := range (store.Stream{Stream: stream}).Scan(ctx, a.private.History(session), max(mark.First, 1)-1) {
 		if err != nil {
-			return nil, FromNATS(errors.Join(ctx.Err(), err))
+			return nil, FromNATS(err)
 		}
-		meta, err := msg.Metadata()
-		if err != nil || meta.Sequence.Consumer != uint64(len(pieces))+1 {
-			return nil, fmt.Errorf("%w: a piece was dropped on its way", ErrUnavailable)
-		}
-		prev, block, err := splitPiece(msg.Data())
-		pieces[meta.Sequence.Stream] = spooled{prev: prev, offset: offset, size: len(block), err: err}
+		prev, block, err := splitPiece(msg.Data)
+		pieces[msg.Sequence] = spooled{prev: prev, offset: offset, size: len(block), err: err}
 		if _, err := spool.Write(block); err != nil {
 			return nil, err
 		}
-		offset += int64(len(block))
-		if meta.Sequence.Stream >= mark.Seq {
-			return pieces, nil
+		if offset += int64(len(block)); msg.Sequence >= mark.Seq {
+			break
 		}
 	}
+	return pieces, nil
 }
 
 // assemble writes the history that ends at mark to out.

@@ -125,45 +125,53 @@ func (s Stream) Scan(ctx context.Context, subject string, seq uint64) iter.Seq2[
 			if (msg == nil && err == nil) || !yield(msg, err) || err != nil {
 				return
 			}
-			seq = msg.Sequence
-			if read++; read%scanAfter == 0 && !s.batches(ctx, subject, &seq, yield) {
+			if read++; read%scanAfter == 0 && !s.batches(ctx, subject, &msg, yield) {
 				return
 			}
+			seq = msg.Sequence
 		}
 	}
 }
 
-// batches yields what a consumer brings without a gap, and reports whether the
-// reader wants more. Single reads take over from seq after any trouble.
-func (s Stream) batches(ctx context.Context, subject string, seq *uint64, yield func(*Msg, error) bool) bool {
+// batchBytes is about how much one batch holds.
+const batchBytes = 4 << 20
+
+// batches yields what a consumer brings after last without a gap, and reports
+// whether the reader wants more. Single reads take over from last after any trouble.
+func (s Stream) batches(ctx context.Context, subject string, last **Msg, yield func(*Msg, error) bool) bool {
 	limited, cancel := context.WithTimeout(ctx, firstTimeout)
 	defer cancel()
 	consumer, err := s.CreateConsumer(limited, jetstream.ConsumerConfig{
-		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: *seq + 1,
+		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: (*last).Sequence + 1,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: firstTimeout,
 	})
-	if err != nil || consumer.CachedInfo().NumPending == 0 {
-		return true
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(16 << 20))
 	if err != nil {
 		return true
 	}
-	defer messages.Stop()
-	for want := uint64(1); ctx.Err() == nil; want++ {
-		msg, err := messages.Next(jetstream.NextMaxWait(firstTimeout))
+	// Fetch, because it reports at once a request that came before a cluster had
+	// heard of the consumer; the client's iterator would wait for a heartbeat.
+	for pending, delivered := consumer.CachedInfo().NumPending, uint64(0); pending > 0 && ctx.Err() == nil; {
+		size := min(int(pending), 1+batchBytes/(len((*last).Data)+8<<10))
+		batch, err := consumer.Fetch(size, jetstream.FetchMaxWait(firstTimeout/2))
 		if err != nil {
-			break
+			return true
 		}
-		meta, err := msg.Metadata()
-		if err != nil || meta.Sequence.Consumer != want {
-			break
+		var msgs []jetstream.Msg
+		for msg := range batch.Messages() {
+			msgs = append(msgs, msg)
 		}
-		*seq = meta.Sequence.Stream
-		if !yield(&Msg{Subject: msg.Subject(), Sequence: *seq, Header: msg.Headers(), Data: msg.Data(), Time: meta.Timestamp}, nil) {
-			return false
+		for _, msg := range msgs {
+			meta, err := msg.Metadata()
+			if delivered++; err != nil || meta.Sequence.Consumer != delivered {
+				return true
+			}
+			pending = meta.NumPending
+			*last = &Msg{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Header: msg.Headers(), Data: msg.Data(), Time: meta.Timestamp}
+			if !yield(*last, nil) {
+				return false
+			}
 		}
-		if meta.NumPending == 0 {
+		if len(msgs) < size {
 			break
 		}
 	}
