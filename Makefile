@@ -20,7 +20,7 @@ go-tool = go version -m .tools/bin/$(1) 2>/dev/null | grep -q '^.mod.*[[:space:]
 	{ echo "installing $(1) $(3)"; GOBIN="$(CURDIR)/.tools/bin" go install $(2)@$(3); }
 
 .DEFAULT_GOAL := help
-.PHONY: help build run demo test lint bench chaos fuzz schema dist clean tool-codex tool-nats tool-js tool-lint
+.PHONY: help build run demo test lint bench chaos soak fuzz schema dist clean tool-codex tool-nats tool-js tool-lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-7s %s\n", $$1, $$2 }' Makefile
@@ -48,6 +48,9 @@ bench: tool-codex ## Run the benchmarks; ARGS passes flags
 
 chaos: tool-codex ## Run workers and a cluster under faults; ARGS passes flags
 	go run ./test/chaos $(ARGS)
+
+soak: tool-codex ## Let 2,000 sessions come and go, each with an MCP server
+	go test -count=1 -timeout 1h -v -run ComeAndGo ./test/e2e -churn 2000
 
 fuzz: tool-codex ## Run each fuzz test for FUZZTIME
 	@set -e; dirs=$$(go list -f '{{.Dir}}' ./...); echo "$$dirs" | while read -r dir; do \

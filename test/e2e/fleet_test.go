@@ -5,9 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -297,34 +295,3 @@ func TestIdleSessionsExpireWithAllTheyHold(t *testing.T) {
 	}
 }
 
-func TestThreadsComeAndGoWithTheirMCPServers(t *testing.T) {
-	t.Parallel()
-	pids := rig.Dir(t)
-	server := filepath.Join(rig.Dir(t), "server.js")
-	write(t, server, fmt.Sprintf("require('fs').writeFileSync(%q + process.pid, '');", pids+"/")+mcpServer)
-	e := bridgetest.Real(t, mcpAt(server))
-	w := e.Start(func(c *bridge.Config) { c.IdleTimeout, c.Concurrency = 1, 2 })
-	e.Approve(bridgetest.Always("allow"))
-	e.Model.On("use it", model.Call("mcp__t", "act", `{}`), model.EchoTools)
-	const sessions = 6
-	var jobs []string
-	for i := range sessions {
-		jobs = append(jobs, e.Submit(fmt.Sprint("s", i), "use it"))
-	}
-	for i, job := range jobs {
-		contains(t, "the answer", e.Result(fmt.Sprint("s", i), job).Text, "GRANTED")
-	}
-	started, err := os.ReadDir(pids)
-	if err != nil || len(started) < sessions {
-		t.Fatalf("%d servers started (%v)", len(started), err)
-	}
-	eventually(e, "every session and server to go", func() bool {
-		for _, entry := range started {
-			pid, _ := strconv.Atoi(entry.Name())
-			if process, err := os.FindProcess(pid); err == nil && process.Signal(syscall.Signal(0)) == nil {
-				return false
-			}
-		}
-		return w.Stats().Sessions == 0
-	})
-}
