@@ -18,9 +18,9 @@ type state int
 
 const (
 	again   state = iota // another step at once
-	busy                 // wait for the running job, or for a slot of this worker's
+	busy                 // wait for the running job, or for somebody else's turn
 	resting              // wait for a bell
-	seeking              // wait for a worker that has the session's disk
+	seeking              // look again soon for a slot, a server, or a worker that has the disk
 	leave                // release the session
 )
 
@@ -221,7 +221,7 @@ func (s *session) schedule(j *job, seat dispatch.View) (state, error) {
 		s.seat.DropSlot()
 		return seeking, nil
 	case seat.Queued:
-		return busy, nil
+		return seeking, nil
 	case !seat.Slot || (s.hadTurn && seat.Contended) || s.w.intake.cause() != "":
 		s.hadTurn = false
 		return again, s.requeue()

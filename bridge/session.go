@@ -131,7 +131,7 @@ func (s *session) serve() error {
 				pause = lookEvery
 			}
 		case state == seeking:
-			pause = lookEvery
+			pause = dispatch.WarmWait
 		default:
 			pause = time.Hour
 		}

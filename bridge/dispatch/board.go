@@ -8,6 +8,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/inbox"
 )
@@ -20,6 +21,10 @@ const (
 	// maxSeats bounds the rest, which wait for a disk, a server or a dead owner.
 	maxSeats = 16_384
 )
+
+// WarmWait is how long a session waits for a slot of its owner's before it moves
+// to a worker that has one: about what a move costs.
+const WarmWait = 250 * time.Millisecond
 
 // Bells settles bells; *inbox.Doorbell does.
 type Bells interface {
@@ -72,7 +77,7 @@ type Answer string
 const (
 	Taken   Answer = "taken"
 	NotMine Answer = "not_mine"
-	Busy    Answer = "busy" // no slot is free; an owner then gives the session up
+	Busy    Answer = "busy" // no slot is free; an owner that has stopped giving them gives the session up
 )
 
 // Ring passes bells to the session's seat.
@@ -93,7 +98,7 @@ func (b *Board) Ring(r Ring) Answer {
 		}
 	}
 	needsSlot := r.Work != nil && (s == nil || s.work == nil)
-	if needsSlot && b.free() == 0 && (!r.Pinned || b.draining) {
+	if needsSlot && b.free() == 0 && (b.draining || (!r.Pinned && (!r.Owned || b.paused))) {
 		if r.Owned {
 			s.leaving = true
 			s.notify()
@@ -108,6 +113,9 @@ func (b *Board) Ring(r Ring) Answer {
 	s.work = b.newer(s.work, r.Work)
 	s.setControl(b.newer(s.control, r.Control))
 	if needsSlot {
+		if s.waitUntil = (time.Time{}); !r.Pinned {
+			s.waitUntil = time.Now().Add(WarmWait)
+		}
 		b.queue = append(b.queue, s)
 		b.grant()
 	}

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"container/list"
 	"slices"
+	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/inbox"
 )
@@ -20,6 +21,7 @@ type Seat struct {
 	slot          bool
 	leaving       bool
 	busy          bool
+	waitUntil     time.Time // in the board's queue; zero: for as long as it takes
 	resting       *list.Element
 }
 
@@ -71,9 +73,11 @@ func (s *Seat) View() View {
 	b := s.board
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	queued := !s.slot && slices.Contains(b.queue, s)
+	overdue := queued && !s.waitUntil.IsZero() && time.Now().After(s.waitUntil)
 	return View{
 		Work: seq(s.work), Control: seq(s.control), Cleared: max(s.cleared+1, seq(s.work)) - 1,
-		Slot: s.slot, Queued: !s.slot && slices.Contains(b.queue, s), Contended: b.free() == 0, Leaving: s.leaving || b.draining,
+		Slot: s.slot, Queued: queued, Contended: b.free() == 0, Leaving: s.leaving || b.draining || overdue,
 	}
 }
 
