@@ -122,8 +122,16 @@ func (d *Doorbell) pull(ctx context.Context, consumer string, room func(context.
 // only rings again.
 func (d *Doorbell) Ack(b *Bell) { d.tell(b, "+ACK") }
 
-// Return puts a bell back at the front of the queue.
-func (d *Doorbell) Return(b *Bell) { d.tell(b, "-NAK") }
+// Return puts a bell back at the front of the queue. A busy server now and then
+// leaves such a one until its ackWait is over, so a wake follows it.
+func (d *Doorbell) Return(b *Bell) {
+	if d.tell(b, "-NAK"); b == nil {
+		return
+	}
+	if _, session, err := d.prefix.ParseInput(b.Subject); err == nil {
+		_ = d.conn.Publish(d.prefix.Input(subjects.Wake, session), nil)
+	}
+}
 
 // Hold keeps a bell from ringing again for another ackWait.
 func (d *Doorbell) Hold(b *Bell) { d.tell(b, "+WPI") }
