@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
 // patience is how long a test waits for what must happen.
@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
 		roles[os.Args[1]](os.Args[2:])
 	}
-	goleak.VerifyTestMain(m)
+	rig.Main(m)
 }
 
 func testWatchdog() []string {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
-	"go.uber.org/goleak"
 
 	"github.com/turnbridge/turnbridge/bridge/agentproto"
 	"github.com/turnbridge/turnbridge/bridge/client"
@@ -19,9 +18,10 @@ import (
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 	"github.com/turnbridge/turnbridge/test/natstest"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 const (
 	promptSubject = "agents.prompt.codex.me.s"

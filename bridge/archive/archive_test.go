@@ -15,15 +15,15 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/subjects"
 	"github.com/turnbridge/turnbridge/test/natstest"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 const (
 	thread  = "0199aaaa-bbbb-7ccc-8ddd-eeeeffff0000"

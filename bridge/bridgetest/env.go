@@ -5,16 +5,13 @@ package bridgetest
 
 import (
 	"context"
-	"log"
 	"log/slog"
-	"os"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/turnbridge/turnbridge/bridge"
 	"github.com/turnbridge/turnbridge/bridge/profile"
@@ -142,17 +139,4 @@ func (e *Env) OwnMachine(cfg *bridge.Config) {
 	if e.Model != nil {
 		cfg.Codex.Home = rig.Home(e.T, e.Model)
 	}
-}
-
-// Main is the TestMain of a package that uses this one: it gives the tests a
-// home directory of their own, and fails them if a goroutine is left.
-func Main(m *testing.M, options ...goleak.Option) {
-	remove, err := rig.OwnHome()
-	if err != nil {
-		log.Fatal(err)
-	}
-	goleak.VerifyTestMain(m, append(options, goleak.Cleanup(func(status int) {
-		remove()
-		os.Exit(status)
-	}))...)
 }

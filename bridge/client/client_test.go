@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/test/natstest"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // bench is a client behind a proxy, and a fleet whose worker the test plays.
 type bench struct {

@@ -12,11 +12,11 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"go.uber.org/goleak"
 
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 	"github.com/turnbridge/turnbridge/test/natstest"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
 func TestMain(m *testing.M) {
@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	for _, name := range []string{"AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"} {
 		os.Setenv("GIT_"+name, "test")
 	}
-	goleak.VerifyTestMain(m)
+	rig.Main(m)
 }
 
 func must(t testing.TB, err error) {

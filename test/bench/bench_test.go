@@ -7,14 +7,14 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
 func TestMain(m *testing.M) {
 	serveNATSIfAsked()
-	bridgetest.Main(m)
+	rig.Main(m)
 }
 
 func TestQuickRun(t *testing.T) {

@@ -4,14 +4,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/test/fleet"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
 func TestMain(m *testing.M) {
 	fleet.BeNode()
-	bridgetest.Main(m)
+	rig.Main(m)
 }
 
 func TestAShortRunWithEachKindOfFault(t *testing.T) {

@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 			log.Fatal(err)
 		}
 	}
-	bridgetest.Main(m)
+	rig.Main(m)
 }
 
 func path(t *testing.T, name string) string { return filepath.Join(rig.Root(t), "deploy", name) }

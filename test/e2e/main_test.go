@@ -14,9 +14,10 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
-func TestMain(m *testing.M) { bridgetest.Main(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // onCodex starts a worker on the real Codex.
 func onCodex(t *testing.T, overrides ...string) *bridgetest.Env {

@@ -27,7 +27,7 @@ import (
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
-func TestMain(m *testing.M) { bridgetest.Main(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // world is a worker behind a token, and a copy of the examples with their packages.
 type world struct {

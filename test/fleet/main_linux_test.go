@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		log.Fatal(err)
 	}
-	bridgetest.Main(m)
+	rig.Main(m)
 }
 
 // longLease cannot be waited out within a test's patience, nor lapse under load.

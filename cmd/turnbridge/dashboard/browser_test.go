@@ -17,9 +17,10 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/test/natstest"
+	"github.com/turnbridge/turnbridge/test/rig"
 )
 
-func TestMain(m *testing.M) { bridgetest.Main(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 func must[T any](value T, err error) T {
 	if err != nil {
