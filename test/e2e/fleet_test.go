@@ -294,4 +294,3 @@ func TestIdleSessionsExpireWithAllTheyHold(t *testing.T) {
 		t.Error("the old thread came back")
 	}
 }
-
