@@ -23,26 +23,28 @@ const inputRoom = 1 << 20
 // attempt is one try at a job: a job's way from policy to workspace to thread to turn.
 type attempt struct {
 	*session
-	job       *job
-	previous  *record.Run // of an earlier attempt
-	policy    policy.Effective
-	output    *turn.OutputSchema
-	place     workspace.Place
-	files     workspace.State
-	prompt    string
-	images    []string
-	connected bool
-	spec      profile.Spec
-	opened    opened
-	joined    *attach.Joined // on an attached server
-	shared    *turn.Shared   // of the turn that it starts there
-	silent    bool           // its events are not published
-	deaf      bool           // it takes no mail
+	job      *job
+	previous *record.Run // of an earlier attempt
+	policy   policy.Effective
+	output   *turn.OutputSchema
+	place    workspace.Place
+	files    workspace.State
+	prompt   string
+	images   []string
+	fence    workspace.Fence
+	server   *server
+	spec     profile.Spec
+	opened   opened
+	joined   *attach.Joined // on an attached server
+	shared   *turn.Shared   // of the turn that it starts there
+	silent   bool           // its events are not published
+	deaf     bool           // it takes no mail
 	relay
 }
 
 func (s *session) attempt(ctx context.Context, j *job) outcome {
-	a := &attempt{session: s, job: j, joined: j.joined, previous: s.view().Run}
+	a := &attempt{session: s, job: j, joined: j.joined, previous: s.view().Run, fence: s.w.workspace.Fence()}
+	defer a.fence.Open()
 	if s.w.cfg.Observer != nil {
 		if parent := s.w.cfg.Observer.Job(s.name, j.ID, j.Traceparent, time.Since(j.submitted)); parent != "" {
 			ctx = codex.WithTrace(ctx, parent, "")

@@ -50,12 +50,28 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 	if a.joined != nil {
 		return a.prepareAttached(ctx)
 	}
-	if err := a.prepareFiles(ctx); err != nil {
+	for ready := false; !ready; {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := a.prepareFiles(ctx); err != nil {
+			return err
+		}
+		if err := a.prepareSpec(ctx); err != nil {
+			return err
+		}
+		if ready, err = a.fence.Enclose(ctx, a.spec.Writable(), a.announceWait); err != nil {
+			return err
+		}
+	}
+	if err := a.readInput(a.spec.Hidden); err != nil {
 		return err
 	}
 	// A process that ends or is retired now has cost the job nothing.
-	if err = a.prepareThread(ctx); errors.Is(err, codex.ErrClosed) && a.connected {
-		err = a.prepareThread(ctx)
+	if a.opened, err = a.openThread(ctx, a.server.Client, j, a.spec); errors.Is(err, codex.ErrClosed) {
+		if a.server, err = w.connect(ctx); err == nil {
+			a.opened, err = a.openThread(ctx, a.server.Client, j, a.spec)
+		}
 	}
 	return err
 }
@@ -71,26 +87,23 @@ func (a *attempt) prepareFiles(ctx context.Context) error {
 	return err
 }
 
-func (a *attempt) prepareThread(ctx context.Context) error {
-	j := a.job
-	server, err := a.w.connect(ctx)
-	if err != nil {
+func (a *attempt) prepareSpec(ctx context.Context) (err error) {
+	if a.server, err = a.w.connect(ctx); err != nil {
 		return err
 	}
-	a.connected = true
-	spec, refusal := a.w.profile.Thread(ctx, profile.Request{
-		Session: a.name, Job: j.ID, Root: a.place.Root, Cwd: a.place.Cwd, Repo: a.files.Repo, Borrowed: a.place.Borrowed,
-		DefaultModel: server.model, Effective: a.policy,
-	})
-	if refusal != nil {
+	var refusal *schema.Error
+	if a.spec, refusal = a.w.profile.Thread(ctx, profile.Request{
+		Session: a.name, Job: a.job.ID, Workspace: a.w.workspace.Root(), Root: a.place.Root, Cwd: a.place.Cwd,
+		Repo: a.files.Repo, Borrowed: a.place.Borrowed, DefaultModel: a.server.model, Effective: a.policy,
+	}); refusal != nil {
 		return refusal
 	}
-	a.spec = spec
-	if err := a.readInput(spec.Hidden); err != nil {
-		return err
-	}
-	a.opened, err = a.openThread(ctx, server.Client, j, spec)
-	return err
+	return nil
+}
+
+func (a *attempt) announceWait(dir string) {
+	a.out.Emit(a.job.ref(), &schema.TurnWarning{Message: "waiting for another session's job in " + dir +
+		": jobs do not run side by side if one could replace a directory that the other writes in"})
 }
 
 // readInput reads the job's files, but none that its commands could not.

@@ -186,8 +186,8 @@ func (a *attempt) Approve(ctx context.Context, data *schema.ApprovalRequested) s
 	if a.policy.Mode != schema.ModeAsk {
 		return approval.Rule(request, schema.Deny, "the job's mode is "+string(a.policy.Mode))
 	}
-	if a.spec.Uncovers(data.Permissions) {
-		return approval.Rule(request, schema.Deny, "it would open a path that is hidden from the job")
+	if objection := a.spec.Objection(data.Permissions); objection != "" {
+		return approval.Rule(request, schema.Deny, objection)
 	}
 	action := approval.Action(data)
 	if slices.Contains(a.view().Grants, action) {

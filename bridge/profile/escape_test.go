@@ -25,6 +25,52 @@ func TestAJobCannotSwapItsDirectoryForALink(t *testing.T) {
 	expect(t, w.host("ls outside"), "!new", "!here")
 }
 
+func TestNoJobCanSwapWhatAnotherWritesInTheTemporaryDirectory(t *testing.T) {
+	w := newWorld(t)
+	base := realPath(t.TempDir())
+	w.space = filepath.Dir(filepath.Dir(w.write(base+"/deep/space/theirs/file", "")))
+	w.write(base+"/deep/space/mine/file", "")
+	w.write(base+"/user/tmp/file", "")
+	t.Setenv("TMPDIR", base+"/user/tmp")
+	inside, checkout := w.request(schema.WorkspaceWrite), w.request(schema.WorkspaceWrite)
+	inside.Cwd = filepath.Join(w.space, "mine")
+	checkout.Repo, checkout.Root = "app", filepath.Dir(w.write(filepath.Join(w.config.StateDir, Shelf("mine"), "mine", "file"), ""))
+	checkout.Cwd = checkout.Root
+	script := fmt.Sprintf(`for d in deep deep/space deep/space/theirs user user/tmp; do mv %s/$d %[1]s/$d.old && echo moved; done 2>/dev/null;`, base) +
+		tryWrites("here", base+"/user/tmp/new", base+"/beside", w.space+"/new")
+	for _, req := range []Request{inside, checkout} {
+		expect(t, w.run(w.start(req), model.Exec(script)), "!moved\n", "wrote here.", "/user/tmp/new.", "/beside.", "!/space/new.")
+	}
+
+	// Other jobs could swap the directories above a path that only this one hides.
+	inside.DenyRead = []string{w.write(base+"/notes/private/key", secret)}
+	if writable := w.spec(inside).Writable(); nearest(writable, base+"/notes/private") != base {
+		t.Errorf("the writable paths are %q", writable)
+	}
+	thread := w.start(inside)
+	w.run(thread, model.Exec(fmt.Sprintf("cd %s; mv notes/private notes/open; mv notes open", base)))
+	expect(t, w.run(thread, model.Exec("grep -rs planted "+base+"; echo searched")), "searched\n", "!"+secret)
+}
+
+func TestAGrantOfWhatTheJobCouldSwapIsRefused(t *testing.T) {
+	w := newWorld(t)
+	w.link("space", "shortcut")
+	writing, reading := w.spec(w.request(schema.WorkspaceWrite)), w.spec(w.request(schema.ReadOnly))
+	for _, c := range []struct {
+		spec    Spec
+		path    string
+		refused bool
+	}{
+		{writing, w.space + "/build", true}, {writing, w.dir + "/shortcut/build", true}, {writing, "/tmp/cache", true},
+		{writing, w.space, false}, {writing, w.space + "/.git/objects", false}, {writing, w.dir + "/elsewhere", false},
+		{reading, w.space + "/build", false},
+	} {
+		if objection := c.spec.Objection(fmt.Appendf(nil, `{"fileSystem":{"write":[%q]}}`, c.path)); (objection != "") != c.refused {
+			t.Errorf("%s: the objection is %q", c.path, objection)
+		}
+	}
+}
+
 func TestCodexRunsNoFilterOfTheAgentsRepository(t *testing.T) {
 	w := newWorld(t)
 	req := w.request(schema.WorkspaceWrite)

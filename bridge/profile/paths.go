@@ -56,3 +56,9 @@ func lineage(path string) []string {
 	}
 	return dirs
 }
+
+// isDir is false for a link to a directory.
+func isDir(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}

@@ -76,7 +76,12 @@ func New(c Config) (*Profile, error) {
 		}
 	}
 	p.config = c
-	p.temporary = []string{realPath("/tmp"), realPath(os.TempDir())}
+	// Were it missing, a command could put a link there, and have its target made writable.
+	temporary, err := makeDirs(os.TempDir(), ".")
+	if err != nil {
+		return nil, fmt.Errorf("TMPDIR: %w", err)
+	}
+	p.temporary = []string{realPath("/tmp"), temporary}
 	p.private = p.newPrivatePaths()
 	return p, nil
 }

@@ -25,8 +25,8 @@ const (
 // Request describes the job that a thread is to run.
 type Request struct {
 	Session, Job string
-	// Root is the workspace, or the session's checkout. Cwd is Root or inside it. Both are real paths.
-	Root, Cwd string
+	// Root is the plain Workspace, or the session's checkout. Cwd is Root or inside it. All are real paths.
+	Workspace, Root, Cwd string
 	// Repo names the repository of which Root is a checkout, if it is one.
 	Repo string
 	// Borrowed is the directory of the git objects that the checkout borrows, if any.
@@ -53,7 +53,13 @@ type Spec struct {
 	// not read them for the job either, and must not publish the list.
 	Hidden []string
 	Secret Secret
+
+	writes writes
 }
+
+// Writable lists the paths that Codex makes writable, following any link there.
+// No job that could replace one may run at the same time.
+func (s Spec) Writable() []string { return s.writes.open }
 
 // LogValue keeps the token out of logs.
 func (s Spec) LogValue() slog.Value { return slog.StringValue(fmt.Sprintf("%x", s.Fingerprint[:6])) }
@@ -107,24 +113,24 @@ func (p *Profile) Thread(ctx context.Context, req Request) (Spec, *schema.Error)
 		AskTool:     req.mayAskForNetwork(),
 		Quiet:       req.mayAskForNetwork(),
 	}
-	var hidden []string
+	var spec Spec
 	if req.Sandbox != schema.FullAccess {
 		if runtime.GOOS == "windows" && len(req.DenyRead) > 0 {
 			return Spec{}, schema.Errorf(schema.CodeInvalidJob, "deny_read: cannot be enforced on Windows")
 		}
-		profile, denied, err := p.sandbox(req)
+		profile, err := p.sandbox(req, &spec)
 		if err != nil {
 			return Spec{}, err
 		}
-		config.Profile, config.Profiles, hidden = p.name, map[string]permissionProfile{p.name: profile}, denied
+		config.Profile, config.Profiles = p.name, map[string]permissionProfile{p.name: profile}
 	}
-	spec := Spec{Hidden: hidden, Options: codex.ThreadOptions{
+	spec.Options = codex.ThreadOptions{
 		Cwd:                   req.Cwd,
 		Model:                 cmp.Or(req.Model, req.DefaultModel),
 		ApprovalPolicy:        "never",
 		ApprovalsReviewer:     "user",
-		DeveloperInstructions: p.instructions(req, hidden),
-	}}
+		DeveloperInstructions: p.instructions(req, spec.Hidden),
+	}
 	if req.Mode == schema.ModeAsk {
 		spec.Options.ApprovalPolicy = "on-request"
 		if req.Reviewer == policy.AutoReview {

@@ -94,7 +94,7 @@ func (w *world) context() context.Context {
 }
 
 func (w *world) request(sandbox schema.Sandbox) Request {
-	return Request{Session: "mine", Job: "job", Root: w.space, Cwd: w.space, DefaultModel: model.Name,
+	return Request{Session: "mine", Job: "job", Workspace: w.space, Root: w.space, Cwd: w.space, DefaultModel: model.Name,
 		Effective: policy.Effective{Permissions: schema.Permissions{Mode: schema.ModeAsk, Sandbox: sandbox}}}
 }
 

@@ -95,6 +95,12 @@ func New(cfg Config, js jetstream.JetStream, prefix subjects.Prefix) (*Manager, 
 	if m.repos, err = parseRemotes(cfg.Repos); err != nil {
 		return nil, fmt.Errorf("REPOS: %w", err)
 	}
+	// Only what exists when a job starts can be hidden from it.
+	for _, r := range m.repos {
+		if err := os.MkdirAll(m.mirror(r.name).dir, 0o700); err != nil {
+			return nil, fmt.Errorf("STATE_DIR: %w", err)
+		}
+	}
 	return m, nil
 }
 

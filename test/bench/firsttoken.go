@@ -115,7 +115,7 @@ func (s *site) startTwin() (*direct, error) {
 	}
 	d.options = func(session string) (codex.ThreadOptions, error) {
 		spec, refusal := p.Thread(s.b.ctx, profile.Request{
-			Session: session, Root: s.workspace, Cwd: s.workspace, DefaultModel: model.Name, Effective: permissions,
+			Session: session, Workspace: s.workspace, Root: s.workspace, Cwd: s.workspace, DefaultModel: model.Name, Effective: permissions,
 		})
 		if refusal != nil {
 			return spec.Options, refusal
