@@ -95,14 +95,11 @@ func ParseReply(header Header, body []byte) (Reply, error) {
 		if len(words) == 2 && !slices.Contains(Decisions, keyword(Decision(words[0]))) {
 			slices.Reverse(words)
 		}
-		switch len(words) {
-		case 2:
-			r.Decision, r.Approval = Decision(words[0]), words[1]
-		case 1:
-			r.Decision = Decision(words[0])
-		default:
-			return fmt.Errorf("decision: %.40q is not one of %q", text, Decisions)
+		// Not quoted: it may be the answer to a secret question.
+		if len(words) == 0 || len(words) > 2 || !slices.Contains(Decisions, keyword(Decision(words[0]))) {
+			return fmt.Errorf("decision: the text is not one of %q", Decisions)
 		}
+		r.Decision, r.Approval = Decision(words[0]), strings.Join(words[1:], "")
 		return nil
 	})
 	if err != nil {
