@@ -36,6 +36,12 @@ func (e *BatchError) Error() string {
 
 func (e *BatchError) Unwrap() error { return e.Err }
 
+// waiting is a checked job without its message, whose header outweighs most bodies.
+type waiting struct {
+	ref  Ref
+	body []byte
+}
+
 // SubmitBatch stores jobs in order, without waiting for each receipt in turn.
 // If any job is invalid, none is sent. Progress, unless nil, is told how many
 // are stored so far.
@@ -45,12 +51,13 @@ func (e *BatchError) Unwrap() error { return e.Err }
 // already on their way, and may have one.
 func (c *Client) SubmitBatch(ctx context.Context, jobs []Submission, progress func(stored int)) ([]Ref, error) {
 	refs := make([]Ref, len(jobs))
-	all := make([]prepared, len(jobs))
+	all := make([]waiting, len(jobs))
 	for i, job := range jobs {
-		var err error
-		if all[i], err = c.prepare(ctx, job.Session, job.Job); err != nil {
+		p, err := c.prepare(ctx, job.Session, job.Job)
+		if err != nil {
 			return refs, &BatchError{i, err}
 		}
+		all[i] = waiting{p.ref, p.msg.Data}
 	}
 	// The first goes alone: whatever refuses every job is then met only once.
 	for start, end := 0, 1; start < len(all); start, end = end, windowEnd(all, end) {
@@ -65,12 +72,14 @@ func (c *Client) SubmitBatch(ctx context.Context, jobs []Submission, progress fu
 }
 
 // submitWindow fills in refs, or returns the index of the job that failed.
-func (c *Client) submitWindow(ctx context.Context, window []prepared, refs []Ref) (int, error) {
+func (c *Client) submitWindow(ctx context.Context, jobs []waiting, refs []Ref) (int, error) {
 	// Every resend must fall within the duplicate window of the first sending.
 	ctx, cancel := context.WithTimeout(ctx, c.limits.retry)
 	defer cancel()
-	for i := range window {
-		window[i].ref.sent = time.Now()
+	window := make([]prepared, len(jobs))
+	for i, job := range jobs {
+		job.ref.sent = time.Now()
+		window[i] = prepared{job.ref, c.message(ctx, subjects.Turn, job.ref.Session, job.body)}
 	}
 	if len(window) > 1 {
 		c.pipeline(ctx, window, refs)
@@ -91,10 +100,10 @@ func (c *Client) submitWindow(ctx context.Context, window []prepared, refs []Ref
 	return 0, nil
 }
 
-func windowEnd(all []prepared, start int) int {
+func windowEnd(all []waiting, start int) int {
 	end := start
 	for size := 0; end < len(all) && end-start < windowJobs && size < windowBytes; end++ {
-		size += len(all[end].msg.Data)
+		size += len(all[end].body)
 	}
 	return end
 }

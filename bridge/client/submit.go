@@ -143,11 +143,7 @@ func (c *Client) input(ctx context.Context, kind subjects.Kind, session string, 
 	if err != nil {
 		return nil, invalid(err)
 	}
-	// The id is stream-wide, and serves this message's own retries alone.
-	msg := &nats.Msg{Subject: c.prefix.Input(kind, session), Data: body, Header: nats.Header{jetstream.MsgIDHeader: {rand.Text()}}}
-	if parent, _ := ctx.Value(traceparentKey{}).(string); parent != "" {
-		msg.Header.Set("traceparent", parent)
-	}
+	msg := c.message(ctx, kind, session, body)
 	// The server's limit is unknown until the first connection.
 	limit := min(cmp.Or(int(c.nc.MaxPayload()), schema.MaxBody), schema.MaxBody)
 	if size := msg.Size() - len(msg.Subject); size > limit {
@@ -157,6 +153,15 @@ func (c *Client) input(ctx context.Context, kind subjects.Kind, session string, 
 		return nil, invalid(err)
 	}
 	return msg, nil
+}
+
+func (c *Client) message(ctx context.Context, kind subjects.Kind, session string, body []byte) *nats.Msg {
+	// The id is stream-wide, and serves this message's own retries alone.
+	msg := &nats.Msg{Subject: c.prefix.Input(kind, session), Data: body, Header: nats.Header{jetstream.MsgIDHeader: {rand.Text()}}}
+	if parent, _ := ctx.Value(traceparentKey{}).(string); parent != "" {
+		msg.Header.Set("traceparent", parent)
+	}
+	return msg
 }
 
 func encode(value any) ([]byte, error) {

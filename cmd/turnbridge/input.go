@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -47,10 +48,11 @@ func (a *app) readText(ctx context.Context, path string, limit int64) (string, e
 		return "", err
 	}
 	text, err := schema.Text(raw)
-	if err != nil || strings.ContainsRune(string(text), 0) {
+	if err != nil || bytes.ContainsRune(text, 0) {
 		return "", usagef("%s is not UTF-8 text; save it as UTF-8", sourceName(path))
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), nil
+	// Unlike a Replacer, these copy a large batch only if it has a carriage return.
+	return strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n"), nil
 }
 
 func sourceName(path string) string {

@@ -39,7 +39,7 @@ before any is sent, and sending a batch again runs only the jobs that are new.`,
 		ctx := cmd.Context()
 		read := a.readSingle
 		if *path != "" {
-			read = func(ctx context.Context, session *sessionFlag, flags *jobFlags, args []string) ([]batch.Job, error) {
+			read = func(ctx context.Context, session *sessionFlag, flags *jobFlags, args []string) (*batch.Batch, error) {
 				return a.readBatch(ctx, *path, session, flags, args)
 			}
 		}
@@ -68,7 +68,7 @@ before any is sent, and sending a batch again runs only the jobs that are new.`,
 	return cmd
 }
 
-func (a *app) readSingle(ctx context.Context, session *sessionFlag, flags *jobFlags, args []string) ([]batch.Job, error) {
+func (a *app) readSingle(ctx context.Context, session *sessionFlag, flags *jobFlags, args []string) (*batch.Batch, error) {
 	job, err := a.job(ctx, flags, args)
 	if err != nil {
 		return nil, err
@@ -78,10 +78,10 @@ func (a *app) readSingle(ctx context.Context, session *sessionFlag, flags *jobFl
 	}
 	session.use = sessionRequired
 	err = session.resolve()
-	return []batch.Job{{Session: session.name, Job: job}}, err
+	return &batch.Batch{Jobs: []client.Submission{{Session: session.name, Job: job}}, Lines: []int{0}}, err
 }
 
-func (a *app) readBatch(ctx context.Context, path string, session *sessionFlag, flags *jobFlags, args []string) ([]batch.Job, error) {
+func (a *app) readBatch(ctx context.Context, path string, session *sessionFlag, flags *jobFlags, args []string) (*batch.Batch, error) {
 	if len(args) > 0 {
 		return nil, usagef("give a prompt or --batch, not both")
 	}
@@ -102,36 +102,32 @@ func (a *app) readBatch(ctx context.Context, path string, session *sessionFlag, 
 
 // receipt is what submit prints for each job.
 type receipt struct {
-	Line int `json:"line,omitempty"`
+	Line int `json:"line,omitempty"` // 0 outside a batch
 	client.Ref
 	Result *schema.TurnFinished `json:"result,omitempty"`
 }
 
 // send returns the receipts of the jobs that were stored, on error too.
-func (a *app) send(ctx context.Context, l *link, jobs []batch.Job) (receipts []receipt, _ error) {
-	submissions := make([]client.Submission, len(jobs))
-	for i, job := range jobs {
-		submissions[i] = client.Submission{Session: job.Session, Job: job.Job}
-	}
-	meter := a.newMeter("stored", len(jobs))
-	refs, err := l.SubmitBatch(traced(ctx), submissions, meter.show)
+func (a *app) send(ctx context.Context, l *link, b *batch.Batch) (receipts []receipt, _ error) {
+	meter := a.newMeter("stored", len(b.Jobs))
+	refs, err := l.SubmitBatch(traced(ctx), b.Jobs, meter.show)
 	meter.clear()
 	receipts = make([]receipt, 0, len(refs))
 	for i, ref := range refs {
 		if ref.Seq != 0 {
-			receipts = append(receipts, receipt{Line: jobs[i].Line, Ref: ref})
+			receipts = append(receipts, receipt{Line: b.Lines[i], Ref: ref})
 		}
 	}
 	stopped, failed := errors.AsType[*client.BatchError](err)
 	switch {
-	case jobs[0].Line == 0 && failed:
+	case b.Lines[0] == 0 && failed:
 		return receipts, stopped.Err
 	case failed && ctx.Err() != nil:
-		return receipts, exitError{exitInterrupted, fmt.Errorf("%d of %d jobs are stored; the same command sends the rest", len(receipts), len(jobs))}
+		return receipts, exitError{exitInterrupted, fmt.Errorf("%d of %d jobs are stored; the same command sends the rest", len(receipts), len(b.Jobs))}
 	case failed:
 		return receipts, fmt.Errorf("line %d: %w\n%d of %d jobs are stored; sending the batch again runs none of them twice",
-			jobs[stopped.Index].Line, stopped.Err, len(receipts), len(jobs))
-	case jobs[0].Line > 0 && err == nil:
+			b.Lines[stopped.Index], stopped.Err, len(receipts), len(b.Jobs))
+	case b.Lines[0] > 0 && err == nil:
 		a.note("%d jobs are stored", len(receipts))
 	}
 	return receipts, err

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
@@ -24,9 +25,14 @@ const (
 
 // Job is one line of a batch.
 type Job struct {
-	Line    int    `json:"-"` // from 1
 	Session string `json:"session"`
 	schema.Job
+}
+
+// Batch holds jobs in the form that the client takes: a copy of many would be large.
+type Batch struct {
+	Jobs  []client.Submission
+	Lines []int // of each job, from 1
 }
 
 // Parse checks every line. A line's fields replace those of the defaults.
@@ -34,7 +40,7 @@ type Job struct {
 // A job with no id gets one from its content, and from how often that content
 // has occurred in its session. So a batch that is sent again, even reordered or
 // with lines added, runs only the jobs that are new.
-func Parse(text string, defaults Job) ([]Job, error) {
+func Parse(text string, defaults Job) (*Batch, error) {
 	if start := strings.TrimSpace(text); strings.HasPrefix(start, "[") || strings.HasPrefix(start, "{\n") {
 		return nil, errors.New("this is JSON, not JSON Lines: put each job on one line of its own, as `jq -c` does")
 	}
@@ -49,12 +55,12 @@ func Parse(text string, defaults Job) ([]Job, error) {
 		return nil, err
 	}
 	p := parser{base: base, occurrences: map[key]int{}, lineOf: map[key]int{}}
-	jobs := make([]Job, 0, count)
+	b := &Batch{make([]client.Submission, 0, count), make([]int, 0, count)}
 	var problems []error
 	for number, line := range lines(text) {
 		job, err := p.parse(number, line)
 		if err == nil {
-			jobs = append(jobs, job)
+			b.Jobs, b.Lines = append(b.Jobs, client.Submission{Session: job.Session, Job: job.Job}), append(b.Lines, number)
 		} else if problems = append(problems, fmt.Errorf("line %d: %w", number, err)); len(problems) == maxProblems {
 			problems = append(problems, errors.New("later lines were not checked"))
 			break
@@ -63,10 +69,10 @@ func Parse(text string, defaults Job) ([]Job, error) {
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)
 	}
-	if len(jobs) == 0 {
+	if len(b.Jobs) == 0 {
 		return nil, errors.New("it has no jobs")
 	}
-	return jobs, nil
+	return b, nil
 }
 
 // lines yields the lines that are not blank, with their numbers.
@@ -92,7 +98,7 @@ type parser struct {
 }
 
 func (p parser) parse(number int, line string) (Job, error) {
-	job := Job{Line: number}
+	var job Job
 	if !strings.HasPrefix(line, "{") {
 		return job, errors.New(`is not a JSON object such as {"prompt":"..."}`)
 	}

@@ -14,8 +14,8 @@ func ids(t *testing.T, lines ...string) (all []string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, job := range jobs {
-		all = append(all, job.ID)
+	for _, job := range jobs.Jobs {
+		all = append(all, job.Job.ID)
 	}
 	return all
 }
@@ -40,10 +40,10 @@ func TestFlagsAreDefaults(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if a := jobs[0]; a.Model != "n" || !*a.Network || !slices.Equal(a.DenyRead, []string{"secret", "more"}) {
+	if a := jobs.Jobs[0].Job; a.Model != "n" || !*a.Network || !slices.Equal(a.DenyRead, []string{"secret", "more"}) {
 		t.Errorf("the first job is %+v", a)
 	}
-	if b := jobs[1]; b.Model != "m" || *b.Network || !slices.Equal(b.DenyRead, []string{"secret"}) {
+	if b := jobs.Jobs[1].Job; b.Model != "m" || *b.Network || !slices.Equal(b.DenyRead, []string{"secret"}) {
 		t.Errorf("the second job is %+v", b)
 	}
 }
