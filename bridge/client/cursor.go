@@ -15,12 +15,12 @@ type Event struct {
 // Cursor is where a reader left off. The zero value is the start. It can be
 // stored as text or JSON, and is good for the job or the watch that gave it.
 type Cursor struct {
-	stored   uint64 // the last stream sequence read; 0 if unknown
+	stored   mark   // the last read from the stream
 	sequence uint64 // the highest event sequence yielded
 	finished bool   // the job's turn.finished was yielded
 }
 
-const cursorFormat = "c1.%d.%d.%t"
+const cursorFormat = "c1.%d.%d.%d.%t"
 
 // ParseCursor is the reverse of [Cursor.String]. Empty text is the start.
 func ParseCursor(text string) (Cursor, error) {
@@ -28,13 +28,15 @@ func ParseCursor(text string) (Cursor, error) {
 	if text == "" {
 		return c, nil
 	}
-	if _, err := fmt.Sscanf(text, cursorFormat, &c.stored, &c.sequence, &c.finished); err != nil || c.String() != text {
+	if _, err := fmt.Sscanf(text, cursorFormat, &c.stored.seq, &c.stored.time, &c.sequence, &c.finished); err != nil || c.String() != text {
 		return Cursor{}, invalid(fmt.Errorf("%.80q is not a cursor", text))
 	}
 	return c, nil
 }
 
-func (c Cursor) String() string { return fmt.Sprintf(cursorFormat, c.stored, c.sequence, c.finished) }
+func (c Cursor) String() string {
+	return fmt.Sprintf(cursorFormat, c.stored.seq, c.stored.time, c.sequence, c.finished)
+}
 
 // MarshalText implements encoding.TextMarshaler.
 func (c Cursor) MarshalText() ([]byte, error) { return []byte(c.String()), nil }

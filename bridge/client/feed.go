@@ -33,7 +33,7 @@ type feed struct {
 type tap struct {
 	ref     Ref
 	ready   chan struct{}
-	queue   []stored // seq is 0 in those seen live
+	queue   []stored
 	size    int
 	dropped bool // the feed has given up on it; the queue is still good
 }

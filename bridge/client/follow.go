@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,7 +123,7 @@ func (t *trail) pass(e stored, yield func(Event) bool) (more bool) {
 	if !finished && e.Sequence <= t.cursor.sequence {
 		return true
 	}
-	t.cursor = Cursor{stored: max(t.cursor.stored, e.seq), sequence: max(t.cursor.sequence, e.Sequence), finished: finished}
+	t.cursor = Cursor{stored: cmp.Or(e.mark, t.cursor.stored), sequence: max(t.cursor.sequence, e.Sequence), finished: finished}
 	t.result, t.dataref = result, e.Dataref
 	return yield(Event{e.Event, t.cursor}) && !finished
 }
@@ -169,7 +170,7 @@ func (c *Client) follow(ctx context.Context, t *trail, yield func(Event) bool) e
 func (c *Client) locate(ctx context.Context, t *trail) (position, schema.JobStatus, error) {
 	var none schema.JobStatus
 	at := position{after: t.cursor.stored, sent: t.ref.sent}
-	if at.after > 0 || (!at.sent.IsZero() && !t.unproven() && !t.resultOnly) {
+	if at.after.seq > 0 || (!at.sent.IsZero() && !t.unproven() && !t.resultOnly) {
 		return at, none, nil
 	}
 	// The look-up is only a short cut, so it is not waited on for long.
@@ -200,7 +201,7 @@ func (c *Client) locate(ctx context.Context, t *trail) (position, schema.JobStat
 	r := reader{client: c, filter: c.prefix.Event(t.ref.Session, "turn.*"), finite: true}
 	err := r.read(ctx, func(e stored) bool {
 		if found = e.Job == t.ref.ID; !found && e.Type == schema.TypeTurnFinished {
-			at.after = e.seq
+			at.after = e.mark
 		}
 		return !found
 	})

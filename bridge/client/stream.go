@@ -26,10 +26,24 @@ const (
 	clockSlack = 2 * time.Second
 )
 
+// mark is a stream sequence, and a time when the stream had reached it. The time
+// tells that stream from a later one of the same name, which counts from 1 again.
+type mark struct {
+	seq  uint64 // 0 if unknown
+	time int64  // in Unix nanoseconds, by the server's clock
+}
+
+// predates reports whether the mark is from an earlier stream. The date of
+// creation alone might move with a restore, so the contents must agree.
+func (m mark) predates(info *jetstream.StreamInfo) bool {
+	at := time.Unix(0, m.time)
+	return info.Created.After(at) && (info.State.Msgs == 0 || info.State.FirstTime.After(at))
+}
+
 // position is a place in the events stream. The first field that is set counts;
 // with none it is the start.
 type position struct {
-	after uint64    // a stream sequence
+	after mark
 	since time.Time // by the server's clock
 	sent  time.Time // by this process's clock
 }
@@ -42,12 +56,13 @@ type reader struct {
 	at     position
 	finite bool   // stop at the stream's end
 	opened func() // called, if set, when a consumer is ready
+	anew   func() // called, if set, when the reading starts again in a new stream
 }
 
 // stored is an event from the stream.
 type stored struct {
 	schema.Event
-	seq  uint64
+	mark // zero in one that was seen live
 	size int
 }
 
@@ -87,25 +102,40 @@ func (r *reader) api(verb, consumer string) string {
 	return jetstream.DefaultAPIPrefix + "CONSUMER." + verb + "." + r.client.prefix.EventsStream() + "." + consumer
 }
 
-func (r *reader) open(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-	c, stream := r.client, r.client.prefix.EventsStream()
-	if r.at.after == 0 && r.at.since.IsZero() && !r.at.sent.IsZero() {
-		info, err := c.streamInfo(ctx, stream)
-		if err != nil {
-			return nil, err
-		}
+// orient makes the position one that the stream, as it is now, can start from.
+func (r *reader) orient(ctx context.Context) error {
+	if r.at.after.seq == 0 && (!r.at.since.IsZero() || r.at.sent.IsZero()) {
+		return nil
+	}
+	info, err := r.client.streamInfo(ctx, r.client.prefix.EventsStream())
+	switch {
+	case err != nil:
+		return err
+	case r.at.after.seq == 0:
 		// Only the time elapsed is taken from our clock, which may be set wrongly.
 		// The monotonic clock stands still while the machine sleeps.
 		elapsed := max(time.Since(r.at.sent), time.Since(r.at.sent.Round(0)))
 		r.at.since = info.TimeStamp.Add(-elapsed - elapsed/1000 - clockSlack)
+	case r.at.after.predates(info):
+		if r.at = (position{}); r.anew != nil {
+			r.anew()
+		}
+	}
+	return nil
+}
+
+func (r *reader) open(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	c, stream := r.client, r.client.prefix.EventsStream()
+	if err := r.orient(ctx); err != nil {
+		return nil, err
 	}
 	config := jetstream.ConsumerConfig{
 		Name: rand.Text(), FilterSubject: r.filter, AckPolicy: jetstream.AckNonePolicy,
 		MemoryStorage: true, Replicas: 1, InactiveThreshold: abandoned,
 	}
 	switch {
-	case r.at.after > 0:
-		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, r.at.after+1
+	case r.at.after.seq > 0:
+		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, r.at.after.seq+1
 	case !r.at.since.IsZero():
 		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &r.at.since
 	}
@@ -175,7 +205,7 @@ func (r *reader) consume(ctx context.Context, info *jetstream.ConsumerInfo, each
 				return errLostPlace
 			}
 			due, heard = due-1, time.Now()
-			r.at.after = meta.Sequence.Stream
+			r.at.after = mark{meta.Sequence.Stream, meta.Timestamp.UnixNano()}
 			if event, ok := c.parse(msg); ok && !each(stored{event, r.at.after, len(msg.Data)}) {
 				return nil
 			}

@@ -31,25 +31,28 @@ var typePattern = regexp.MustCompile(`^([a-z_]{1,64}|\*)\.([a-z_]{1,64}|\*)$`)
 
 // Watch yields events in the stream's order, with no gap and no duplicate,
 // until ctx ends. An error is the last item. "Now" is fixed before Watch
-// returns, so nothing that the caller then sets off is missed.
+// returns, so nothing that the caller then sets off is missed. If the
+// stream is deleted and made again, the watch goes on from the new one's start.
 func (c *Client) Watch(ctx context.Context, options WatchOptions) iter.Seq2[Event, error] {
 	start, err := c.watchReader(ctx, options)
 	return sequence(func(yield func(Event) bool) error {
 		if err != nil {
 			return err
 		}
-		r, order := start, order{}
+		r, seen := start, order{}
+		// The sessions' sequences may have started again too.
+		r.anew = func() { seen = order{} }
 		single := options.Session != ""
 		if single {
-			order.highest.put(options.Session, options.After.sequence)
+			seen.highest.put(options.Session, options.After.sequence)
 		}
 		return r.read(ctx, func(e stored) bool {
-			if !order.admit(e.Event) {
+			if !seen.admit(e.Event) {
 				return true
 			}
-			cursor := Cursor{stored: e.seq}
+			cursor := Cursor{stored: e.mark}
 			if single {
-				cursor.sequence, _ = order.highest.get(options.Session)
+				cursor.sequence, _ = seen.highest.get(options.Session)
 			}
 			return yield(Event{e.Event, cursor})
 		})
@@ -75,7 +78,7 @@ func (c *Client) watchReader(ctx context.Context, o WatchOptions) (reader, error
 	return r, persist(ctx, func() error {
 		info, err := c.streamInfo(ctx, c.prefix.EventsStream())
 		if err == nil {
-			r.at.after = info.State.LastSeq
+			r.at.after = mark{info.State.LastSeq, info.TimeStamp.UnixNano()}
 		}
 		return err
 	})
