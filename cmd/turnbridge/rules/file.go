@@ -162,15 +162,9 @@ var (
 	sessionGlob = regexp.MustCompile(`^[A-Za-z0-9_*?\[\]^-]+$`)
 	// builtins can change what the commands after them mean, or evaluate their arguments.
 	builtins = strings.Fields(`. [ alias autoload bind builtin cd chdir command compgen complete declare disable emulate enable
-		eval exec export fc float functions getopts hash integer let local mapfile noglob popd print printf pushd read readarray
-		readonly rehash set setopt shopt source test trap typeset ulimit umask unalias unset unsetopt wait zmodload`)
-	// runners run whatever they are given.
-	runners = strings.Fields("sh bash dash zsh ksh fish env sudo doas su xargs nice nohup setsid stdbuf time timeout watch busybox")
-	// setting is a runner's flag, number, duration or variable: not yet the thing to run.
-	setting = regexp.MustCompile(`^-|^[0-9.]+[smhd]?$|^\w+=`)
+		eval exec export fc float functions getopts hash integer let local mapfile nocorrect noglob popd print printf pushd read readarray
+		readonly rehash repeat set setopt shopt source test trap typeset ulimit umask unalias unset unsetopt wait zmodload`)
 )
-
-func runs(word string) bool { return slices.Contains(runners, path.Base(word)) }
 
 func (f *file) command(text string) ([]string, error) {
 	commands, err := plainCommands(text)
@@ -231,9 +225,8 @@ func (r *rule) check(allows bool) error {
 		return errors.New(`an allow rule with mcp_server needs mcp_tool, which may be "*"`)
 	}
 	for _, words := range r.commands {
-		named := slices.ContainsFunc(words, func(word string) bool { return !runs(word) && !setting.MatchString(word) })
-		if allows && !r.exact && !named && runs(words[0]) {
-			return fmt.Errorf("%q would allow any command; add what it is to run, or `exact = true`", strings.Join(words, " "))
+		if err := checkWrappers(words, r.exact); allows && err != nil {
+			return fmt.Errorf("%.200q %w", strings.Join(words, " "), err)
 		}
 	}
 	return nil
