@@ -3,16 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
 )
-
-// glance limits a look-up that a command can do without.
-const glance = 2 * time.Second
 
 func (a *app) cancelCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -15,6 +15,9 @@ import (
 	"github.com/turnbridge/turnbridge/subjects"
 )
 
+// glance limits a look-up that a command can do without.
+const glance = 2 * time.Second
+
 // link is a client and its connection. Close it.
 type link struct {
 	*client.Client
@@ -137,7 +140,7 @@ func (s *sessionFlag) resolve() error {
 
 // complete offers what list finds at the workers, if they answer at once.
 func (a *app) complete(cmd *cobra.Command, list func(context.Context, *link) []string) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	ctx, cancel := context.WithTimeout(cmd.Context(), glance)
 	defer cancel()
 	var found []string
 	if a.prepare(cmd, nil) == nil {

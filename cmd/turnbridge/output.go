@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"iter"
 	"strings"
 	"text/tabwriter"
 
@@ -60,7 +61,7 @@ func printList[T any](a *app, items []T, none string, header []string, row func(
 	return table.Flush()
 }
 
-func collect[T any](items func(func(T, error) bool)) (all []T, _ error) {
+func collect[T any](items iter.Seq2[T, error]) (all []T, _ error) {
 	for item, err := range items {
 		if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,7 +63,7 @@ Watching never answers an approval and never cancels.`,
 }
 
 // showEvents returns the last result among the events.
-func (a *app) showEvents(ctx context.Context, l *link, events func(func(client.Event, error) bool), several bool) (result *schema.TurnFinished, _ error) {
+func (a *app) showEvents(ctx context.Context, l *link, events iter.Seq2[client.Event, error], several bool) (result *schema.TurnFinished, _ error) {
 	transcript := view.NewTranscript(view.NewScreen(a.stdout))
 	transcript.Several = several
 	defer transcript.EndLine()

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"strings"
 	"unicode"
@@ -149,7 +150,7 @@ func (s *Screen) paint(style Style) {
 }
 
 // words yields words, single spaces and line breaks. A tab is four spaces.
-func words(text string) func(func(string) bool) {
+func words(text string) iter.Seq[string] {
 	text = strings.ReplaceAll(text, "\t", "    ")
 	return func(yield func(string) bool) {
 		for text != "" {
