@@ -38,13 +38,8 @@ func TestPage(t *testing.T) {
 
 func testSteerAndCancel(t *testing.T, browser context.Context) {
 	e := bridgetest.Real(t)
-	release := make(chan struct{})
-	e.Model.On("first", func(req *model.Request, r *model.Reply) {
-		m := r.Message(model.Commentary)
-		m.Delta("Still ", "writing")
-		model.Until(release)(req, r)
-		m.Done()
-	})
+	// Only the steer ends this call, so the turn cannot finish without it.
+	e.Model.On("first", model.All(model.Partial("Still ", "writing"), model.Hang))
 	e.Model.On("turn left", model.All(model.Partial("Turning"), model.Hang))
 	e.Start()
 	p := openTab(t, browser, serve(t, e.URL).Link())
@@ -54,7 +49,6 @@ func testSteerAndCancel(t *testing.T, browser context.Context) {
 	p.write("#prompt", "turn left")
 	p.press("#steer")
 	p.until("all('#prompt')[0].value === ''")
-	close(release)
 	p.see(".steer", "Steer from operatorturn left")
 	p.see(".streaming", "Turning")
 
