@@ -13,6 +13,16 @@ import (
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
+// listed waits until "approvals" shows one, which is a little after its request is announced.
+func (w world) listed(flags ...string) (p *process) {
+	w.t.Helper()
+	eventually(w.t, "an approval is listed", func() bool {
+		p = w.run(0, append([]string{"approvals"}, flags...)...)
+		return p.out.String() != ""
+	})
+	return p
+}
+
 func TestRunByItselfContinuesANamedSession(t *testing.T) {
 	w := newWorld(t)
 	w.model.On("first", model.Exec("echo made > made.txt; cat "+w.path("state/runs/*/nats.token")+" || echo hidden"), model.EchoTools)
@@ -110,6 +120,7 @@ func TestRunAtATerminal(t *testing.T) {
 		w.model.On("someone else", escalate("other"), escalate("next"), model.Say("went on"))
 		p := w.with("NO_COLOR=").terminal(`exec "$0" run someone else`)
 		id := p.await(p.out, `(?s)approval ([^)]+)\).*Allow\?`)
+		w.listed().says(id)
 		w.run(0, "decide", id, "deny", "--by", "ops")
 		p.await(p.out, `(?s)Allow\?.*Allow\?`)
 		p.press("n\r")
@@ -136,7 +147,7 @@ func TestRunWithoutATerminalLeavesApprovalsToOthers(t *testing.T) {
 	p := w.start("run", "-s", "ops", "--json", "deploy")
 	id := p.await(p.err, `turnbridge decide --session ops (\S+) allow`)
 	hostile := []string{"!\x1b", "!\r", "!\a", "!\u202e", "!\u009b", "!\nAllow?"}
-	w.run(0, "approvals", "-s", "ops").says("<U+202E><U+000D><U+001B>", id).says(hostile...)
+	w.listed("-s", "ops").says("<U+202E><U+000D><U+001B>", id).says(hostile...)
 	w.run(exitNotFound, "decide", "-s", "ops", "nonesuch", "allow")
 	watch := w.start("watch", "-s", "ops", "--replay")
 	watch.await(watch.out, "asks to run a command")
@@ -169,7 +180,7 @@ func TestACutApprovalIsShownWhole(t *testing.T) {
 	w.model.On("big", model.Patch(model.AddFile("big.txt", content)), model.Say("done"))
 	p := w.terminal(`exec "$0" run --sandbox read-only big`)
 	p.await(p.out, `Allow\?`)
-	w.run(0, "approvals").says("+the last line", "!only part")
+	w.listed().says("+the last line", "!only part")
 	p.press("n\r")
 	p.exits(0).says("+the last line", "starts above the top", "!only part")
 }
