@@ -68,7 +68,7 @@ func (s *scene) stored() (all string) {
 
 // finish has the approver deny, and checks that nothing else had happened.
 func (s *scene) finish(t *testing.T) {
-	must(s.client("approver").Decide(s.ctx, "s", schema.Reply{Approval: s.approval, Decision: schema.Deny, By: "the approver"}))
+	must(s.client("approver").Decide(s.Context(), "s", schema.Reply{Approval: s.approval, Decision: schema.Deny, By: "the approver"}))
 	equal(t, "who decided", bridgetest.First[*schema.ApprovalResolved](s.Recorder, "s", s.held).By, "the approver")
 	equal(t, "the job that asked", s.Result("s", s.held).Text, "done")
 	equal(t, "the queued job", s.Result("s", s.queued).Text, "next")
@@ -155,6 +155,7 @@ func TestSubmittersAndDashboardsStayInTheirPlace(t *testing.T) {
 				"publish": publishes, "subscribe": subscribes, "reply": redirectsReplies, "deliver": createsConsumers, "manage": managesStreams,
 			} {
 				t.Run(user+"/"+name, func(t *testing.T) {
+					s.ctx = s.Context() // together they can outlast one patience
 					try(reader{s, t, s.connect(user)}, forbidden)
 					equal(t, "the streams", s.stored(), before)
 				})

@@ -204,10 +204,13 @@ func TestALateApproverStillAnswers(t *testing.T) {
 		}
 		return "allow"
 	})
+	// Until the other two are resolved, the one that is listed may be either of them.
+	allowed := first[*schema.ApprovalResolved](e, "s", job)
+	first(e, "s", job, func(r *schema.ApprovalResolved) bool { return r.Approval != allowed.Approval })
 	var pending schema.Page[schema.PendingApproval]
 	eventually(e, "one deferred approval", func() bool {
 		e.Lookup("approvals", schema.ListQuery{Session: "s"}, &pending)
-		return heard.Load() == 3 && len(pending.Items) == 1
+		return len(pending.Items) == 1
 	})
 	id := pending.Items[0].Approval
 	rejected(e, "s", e.Send(subjects.Decide, "s", "allow"), schema.CodeInvalidInput, "approval")

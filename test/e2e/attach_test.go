@@ -49,9 +49,12 @@ func TestAttachedThreadsTakeJobsAndMail(t *testing.T) {
 			p.sees(codex.TurnCompleted)
 
 			release := make(chan struct{})
-			e.Model.On("typed", model.All(model.Until(release), model.Say("one")), model.All(model.Until(release), model.Say("two")))
+			held := model.All(model.Until(release), model.Say("done"))
+			e.Model.On("typed", held, held, held)
 			p.types("typed")
 			p.sees(codex.TurnStarted)
+			// The worker hears of their turn on its own connection. A steer waits for that; a job or mail would not.
+			delivered(e, p.id, e.Send(subjects.Steer, p.id, "go on"))
 			job := e.Submit(p.id, "the job")
 			equal(t, "via", via(delivered(e, p.id, e.Send(subjects.Mail, p.id, "join in"))), schema.ViaSteer)
 			equal(t, "the job's events during their turn", len(e.Events(p.id, job)), 0)

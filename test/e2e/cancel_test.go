@@ -43,10 +43,11 @@ func TestCancelStraightAfterSubmitAndTwice(t *testing.T) {
 func TestCancelStopsTheCommand(t *testing.T) {
 	e := onCodex(t)
 	e.Approve(bridgetest.Always("allow"))
-	const command = "while echo tick; do sleep 0.1; done & sleep 2; touch marker"
+	// A command that survives its cancel leaves the marker when the last job lets it.
+	const command = "while echo tick; do sleep 0.1; done & until [ -e go ]; do sleep 0.05; done; touch marker"
 	e.Model.On("sandboxed", model.Exec(command))
 	e.Model.On("escalated", model.Escalate(command, "why not"))
-	e.Model.On("outwait", model.Exec("sleep 2.5"), model.Say("waited"))
+	e.Model.On("outwait", model.Exec("touch go; sleep 1"), model.Say("waited"))
 	for _, prompt := range []string{"sandboxed", "escalated"} {
 		job := e.Submit("s", prompt)
 		first[*schema.TokenOutput](e, "s", job)
@@ -57,6 +58,7 @@ func TestCancelStopsTheCommand(t *testing.T) {
 		equal(t, "the tool", first[*schema.ToolCompleted](e, "s", job).Status, schema.Aborted)
 	}
 	e.Complete("s", "outwait")
+	equal(t, "the signal", exists(t, filepath.Join(e.Config.Workspace.Root, "go")), true)
 	equal(t, "the marker", exists(t, filepath.Join(e.Config.Workspace.Root, "marker")), false)
 }
 

@@ -57,6 +57,8 @@ func TestCodexExitingAtStart(t *testing.T) {
 	if err := os.Remove(broken); err != nil {
 		t.Fatal(err)
 	}
+	// Until then a job could share a start that began before the mending.
+	eventually(e, "Codex to start", func() bool { return w.Ready() == nil })
 	e.Complete("s", "hello")
 	equal(t, "readiness", w.Ready(), nil)
 }
@@ -123,15 +125,16 @@ func TestAHugeHistoryResumes(t *testing.T) {
 
 func TestTimeLimits(t *testing.T) {
 	t.Parallel()
-	const stall = time.Second
+	// No limit is shorter than this, since each also bounds Codex's reply to turn/start.
+	const stall = 3 * time.Second
 	e := bridgetest.Fake(t)
 	e.Start(func(c *bridge.Config) { c.StallTimeout = stall })
-	silent := e.Submit("silent", script.Command(3*stall))
-	chatter := e.Submit("chatter", schema.Job{Prompt: script.Chatter, Settings: schema.Settings{Timeout: schema.Duration(stall / 2)}})
+	silent := e.Submit("silent", script.Command(2*stall))
+	chatter := e.Submit("chatter", schema.Job{Prompt: script.Chatter, Settings: schema.Settings{Timeout: schema.Duration(stall)}})
 	hung := e.Submit("hung", script.Hang)
 	// Neither limit counts the wait for an approval.
 	asks := e.Submit("asks", schema.Job{Prompt: script.Ask(script.CommandApproval), Settings: schema.Settings{
-		Timeout: schema.Duration(2 * stall), ApprovalTimeout: schema.Duration(3 * stall),
+		Timeout: schema.Duration(stall), ApprovalTimeout: schema.Duration(2 * stall),
 	}})
 	equal(t, "a silent command", e.Result("silent", silent).Status, schema.Completed)
 	failed(t, e.Result("chatter", chatter), schema.CodeTimeout, "timeout")

@@ -25,7 +25,7 @@ import (
 )
 
 // shortLease is as short as a heavily loaded machine allows.
-const shortLease = 3 * time.Second
+const shortLease = 5 * time.Second
 
 func oneSlot(c *bridge.Config) { c.Concurrency = 1 }
 
@@ -46,9 +46,9 @@ func TestSessionsRunSideBySideUpToTheLimit(t *testing.T) {
 func TestLongJobsAreSharedAndRunOnce(t *testing.T) {
 	t.Parallel()
 	e := bridgetest.Fake(t)
-	e.Config.Lease = shortLease
-	e.Start(oneSlot, e.OwnMachine)
-	e.Start(oneSlot, e.OwnMachine)
+	e.Config.Lease, e.Config.Concurrency = shortLease, 2
+	e.Start(e.OwnMachine)
+	e.Start(e.OwnMachine)
 	effects := filepath.Join(rig.Dir(t), "effects")
 	jobs, workers := map[string]string{}, map[string]int{}
 	for i := range 10 {

@@ -90,8 +90,12 @@ func TestAnIDIsActedOnOnce(t *testing.T) {
 
 func TestAJobExpiresInTheQueue(t *testing.T) {
 	e := onFake(t)
+	// The gate keeps the slow job from starting until the late one is stored.
+	gate := e.Submit("s", script.Hang)
 	e.Submit("s", script.Sleep(300*time.Millisecond))
-	failed(t, e.Run("s", `{"prompt":"late","expires":"100ms"}`), schema.CodeExpired, "expires")
+	late := e.Submit("s", `{"prompt":"late","expires":"100ms"}`)
+	e.Send(subjects.Cancel, "s", gate)
+	failed(t, e.Result("s", late), schema.CodeExpired, "expires")
 }
 
 func TestAFullQueueRefusesJobsButNoCancel(t *testing.T) {

@@ -19,11 +19,14 @@ import (
 func TestAJobStreamsItsTurn(t *testing.T) {
 	e := onCodex(t, "tools.update_plan.enabled = true")
 	e.Model.On("fix the tests",
-		model.All(model.Reason("think", "ing"), model.Stream(model.Commentary, "Looking."), model.Exec("echo one; sleep 0.3; echo two; exit 3")),
+		model.All(model.Reason("think", "ing"), model.Stream(model.Commentary, "Looking."), model.Exec("echo one; until [ -e go ]; do sleep 0.05; done; echo two; exit 3")),
 		model.Call("", "update_plan", `{"plan":[{"step":"mend","status":"in_progress"}]}`),
 		model.Patch(model.AddFile("mended.txt", "yes")),
 		model.Say("All ", "green."))
 	job := e.Submit("demo", `{"prompt":"fix the tests","metadata":{"ticket":7}}`)
+	// Codex may stream nothing that a command prints before it is announced.
+	first[*schema.ToolStarted](e, "demo", job)
+	write(t, filepath.Join(e.Config.Workspace.Root, "go"), "")
 	result := e.Result("demo", job)
 
 	equal(t, "status", result.Status, schema.Completed)
