@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
 func TestHandshakeChecksTheVersion(t *testing.T) {
@@ -48,7 +50,7 @@ func TestCallsAreCappedAndAnsweredInAnyOrder(t *testing.T) {
 			}
 		}
 		for _, result := range results {
-			check(t, receive(t, result))
+			assert.OK(t, receive(t, result))
 		}
 	})
 }
@@ -66,7 +68,7 @@ func TestTransientRefusalsAreRetried(t *testing.T) {
 		wantEqual(t, string(m.Params), `{"threadId":"t","excludeTurns":true,"config":{}}`)
 		wantEqual(t, string(m.Trace), `{"traceparent":"`+parent+`"}`)
 		p.reply(m, `{"thread":{"id":"t"},"approvalPolicy":{"granular":{"rules":true}}}`)
-		check(t, receive(t, done))
+		assert.OK(t, receive(t, done))
 	})
 }
 
@@ -90,7 +92,7 @@ func TestEndOfConnectionReachesEveryone(t *testing.T) {
 		done := background(func() error { return c.Interrupt(testContext(t), "t", "u") })
 		p.expect("turn/interrupt")
 		p.delta("t", "i", "last words")
-		check(t, p.wire.Close())
+		assert.OK(t, p.wire.Close())
 		wantErr(t, receive(t, done), ErrClosed)
 		wantErr(t, f.end(), ErrClosed)
 		wantEqual(t, f.text(MessageDelta), "last words")
@@ -110,7 +112,7 @@ func TestLoadedThreadsFollowsPages(t *testing.T) {
 		m := p.expect("thread/loaded/list")
 		wantEqual(t, string(m.Params), `{"cursor":"1","limit":100}`)
 		p.reply(m, `{"data":["b","c"],"nextCursor":null}`)
-		check(t, receive(t, done))
+		assert.OK(t, receive(t, done))
 		wantEqual(t, ids, []string{"a", "b", "c"})
 
 		done = background(load)

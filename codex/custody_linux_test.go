@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -48,7 +49,7 @@ func newShellServer(t *testing.T, before, after string) shellServer {
 	script := fmt.Sprintf("#!/bin/sh\n%s\nread line\nprintf '%%s' '%s'\n%s\n", before, greeting(MinVersion), after)
 	syscall.ForkLock.RLock() // A child forked meanwhile would keep the file open for writing, and so unfit to run.
 	defer syscall.ForkLock.RUnlock()
-	check(t, os.WriteFile(s.Path, []byte(script), 0o700))
+	assert.OK(t, os.WriteFile(s.Path, []byte(script), 0o700))
 	t.Cleanup(func() { new(plainTree).killMarked(s.mark) })
 	return s
 }
@@ -66,7 +67,7 @@ func marked(variable, command string) (pids []int) {
 
 func (s shellServer) awaitStrays(t *testing.T, n int) {
 	t.Helper()
-	eventually(t, "the children run", func() bool { return len(marked(s.mark, "sleep")) >= n })
+	assert.Eventually(t, "the children run", func() bool { return len(marked(s.mark, "sleep")) >= n })
 }
 
 func (s shellServer) wantGone(t *testing.T) {
@@ -78,7 +79,7 @@ func (s shellServer) supervise(t *testing.T) (*Supervisor, *Client) {
 	sup := NewSupervisor(s.Command, Options{})
 	t.Cleanup(func() { _ = sup.Close() })
 	c, err := sup.Client(testContext(t))
-	check(t, err)
+	assert.OK(t, err)
 	return sup, c
 }
 
@@ -97,7 +98,7 @@ func TestFind(t *testing.T) {
 	install := rig.Codex(t)
 	for name, want := range map[string]string{install.Wrapper: install.Native, install.Native: install.Native, "/bin/sh": "/bin/sh"} {
 		got, err := Find(name)
-		check(t, err)
+		assert.OK(t, err)
 		wantEqual(t, got, want)
 	}
 	wantErr(t, errorOf(Spawn(t.Context(), Command{Path: filepath.Join(t.TempDir(), "codex")}, Options{})), ErrNotInstalled)
@@ -129,9 +130,9 @@ func TestExitIsReportedWithTheEndOfStderr(t *testing.T) {
 		wantEqual(t, exitError(t, c.Interrupt(testContext(t), "t", "")).Signal, "killed")
 		f.until(ThreadClosed)
 		exitError(t, f.end())
-		eventually(t, "its child is gone", func() bool { return marked(s.mark, "") == nil })
+		assert.Eventually(t, "its child is gone", func() bool { return marked(s.mark, "") == nil })
 		next, err := sup.Client(testContext(t))
-		check(t, err)
+		assert.OK(t, err)
 		wantEqual(t, next != c, true)
 	}
 }
@@ -171,13 +172,13 @@ func TestNothingOutlivesTheOwner(t *testing.T) {
 			owner := exec.Command(testWatchdog()[0], "owner", s.Path, lease)
 			owner.Env = append(os.Environ(), s.mark)
 			out, err := owner.StdoutPipe()
-			check(t, err)
-			check(t, owner.Start())
+			assert.OK(t, err)
+			assert.OK(t, owner.Start())
 			defer func() { _, _ = owner.Process.Kill(), owner.Wait() }()
-			check(t, errorOf(out.Read(make([]byte, 1))))
+			assert.OK(t, errorOf(out.Read(make([]byte, 1))))
 			s.awaitStrays(t, 4)
-			check(t, owner.Process.Signal(signal))
-			eventually(t, "only the owner is left", func() bool {
+			assert.OK(t, owner.Process.Signal(signal))
+			assert.Eventually(t, "only the owner is left", func() bool {
 				return !slices.ContainsFunc(marked(s.mark, ""), func(pid int) bool { return pid != owner.Process.Pid })
 			})
 		})
@@ -201,7 +202,7 @@ func TestDeadlineKillsAndIsInherited(t *testing.T) {
 		sup.Feed(200 * time.Millisecond)
 		wantEqual(t, exitError(t, sup.Run(testContext(t), Program{Argv: []string{"sleep", "600"}})).Expired, true)
 		sup.Feed(time.Hour)
-		check(t, errorOf(sup.Client(testContext(t))))
+		assert.OK(t, errorOf(sup.Client(testContext(t))))
 	}
 }
 
@@ -213,12 +214,12 @@ func TestRetireAndKill(t *testing.T) {
 		f := subscribe(t, old, "t")
 		sup.Retire(old, grace)
 		fresh, err := sup.Client(testContext(t))
-		check(t, err)
+		assert.OK(t, err)
 		wantEqual(t, fresh != old, true)
 		return fresh, f
 	}
 	second, f := replace(first, time.Hour)
-	check(t, first.Err())
+	assert.OK(t, first.Err())
 	f.Close()
 	receive(t, first.Done())
 
@@ -235,8 +236,8 @@ func TestRetireAndKill(t *testing.T) {
 	for _, err := range []error{third.Err(), fourth.Err(), receive(t, ran)} {
 		wantEqual(t, exitError(t, err).Signal, "killed")
 	}
-	check(t, errorOf(sup.Client(testContext(t))))
-	check(t, sup.Close())
+	assert.OK(t, errorOf(sup.Client(testContext(t))))
+	assert.OK(t, sup.Close())
 	s.wantGone(t)
 	wantErr(t, errorOf(sup.Client(testContext(t))), ErrClosed)
 }
@@ -259,7 +260,7 @@ func TestRun(t *testing.T) {
 	defer sup.Close()
 	var output bytes.Buffer
 	program := Program{Argv: []string{"sh", "-c", stray + "pwd; echo err >&2"}, Dir: "/", Env: append(Environ(), s.mark), Output: &output}
-	check(t, sup.Run(testContext(t), program))
+	assert.OK(t, sup.Run(testContext(t), program))
 	wantEqual(t, output.String(), "/\nerr\n")
 	s.wantGone(t)
 
@@ -280,22 +281,22 @@ func TestRealHaltLeavesNoCommand(t *testing.T) {
 	mark := func(f *feed) string { return "CODEX_THREAD_ID=" + f.ThreadID() }
 	bystander := l.thread()
 	l.start(bystander, "stand by", model.Exec("sleep 600"), model.Hang)
-	eventually(t, "the bystander runs", func() bool { return marked(mark(bystander), "sleep") != nil })
+	assert.Eventually(t, "the bystander runs", func() bool { return marked(mark(bystander), "sleep") != nil })
 
 	approved := l.thread()
 	l.start(approved, "detach", model.Escalate(stray+"wait", "why"), model.Hang)
 	approved.until(Requested).Request.Allow(Answer{})
-	eventually(t, "the children run", func() bool { return len(marked(mark(approved), "sleep")) == 3 })
+	assert.Eventually(t, "the children run", func() bool { return len(marked(mark(approved), "sleep")) == 3 })
 	halted := []*feed{approved}
-	check(t, l.Halt(l.ctx, approved.ThreadID()))
+	assert.OK(t, l.Halt(l.ctx, approved.ThreadID()))
 
 	// Codex loses a command when the interrupt comes while the sandbox is being set up.
 	for i := range 6 {
 		f := l.thread()
 		l.start(f, "race", model.Exec("sleep 600"), model.Hang)
-		eventually(t, "the sandbox is starting", func() bool { return i == 0 || marked(mark(f), "") != nil })
+		assert.Eventually(t, "the sandbox is starting", func() bool { return i == 0 || marked(mark(f), "") != nil })
 		time.Sleep(time.Duration(i*i) * time.Millisecond)
-		check(t, l.Halt(l.ctx, f.ThreadID()))
+		assert.OK(t, l.Halt(l.ctx, f.ThreadID()))
 		halted = append(halted, f)
 	}
 	for _, f := range halted {
@@ -303,7 +304,7 @@ func TestRealHaltLeavesNoCommand(t *testing.T) {
 		wantEqual(t, marked(mark(f), "sleep"), nil)
 	}
 	terminals, err := l.ListTerminals(l.ctx, bystander.ThreadID())
-	check(t, err)
+	assert.OK(t, err)
 	wantEqual(t, []int{len(terminals), len(marked(mark(bystander), "sleep"))}, []int{1, 1})
 	l.Kill()
 	wantEqual(t, marked(mark(bystander), ""), nil)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
 func TestParseEndpoint(t *testing.T) {
@@ -17,7 +19,7 @@ func TestParseEndpoint(t *testing.T) {
 		"WS://LocalHost:4500":  "ws://LocalHost:4500",
 	} {
 		e, err := ParseEndpoint(text, "/h")
-		check(t, err)
+		assert.OK(t, err)
 		wantEqual(t, e.String(), want)
 	}
 	for text, want := range map[string]string{
@@ -41,7 +43,7 @@ func TestParseEndpoint(t *testing.T) {
 
 func TestAbsentDaemon(t *testing.T) {
 	e, err := ParseEndpoint("unix://"+filepath.Join(t.TempDir(), "none"), "")
-	check(t, err)
+	assert.OK(t, err)
 	wantErr(t, errorOf(Dial(testContext(t), e, Options{})), ErrNoDaemon)
 }
 
@@ -55,11 +57,11 @@ func TestWedgedDaemonIsNoticedAndRedialled(t *testing.T) {
 	s := NewEndpointSupervisor(e, Options{PingInterval: time.Second})
 	defer s.Close()
 	first, err := s.Client(testContext(t))
-	check(t, err)
+	assert.OK(t, err)
 	receive(t, first.Done())
 	wantErr(t, first.Err(), ErrNoDaemon)
 	wantErr(t, first.Err(), ErrClosed)
 	second, err := s.Client(testContext(t))
-	check(t, err)
+	assert.OK(t, err)
 	wantEqual(t, second != first, true)
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -13,13 +14,13 @@ func faulty(t *testing.T, opts Options) (*Client, func(directives string) *feed)
 	cmd := Command{Path: rig.Build(t, "./test/fakecodex"), Home: rig.Dir(t), Watchdog: testWatchdog()}
 	ctx := testContext(t)
 	c, err := Spawn(ctx, cmd, opts)
-	check(t, err)
+	assert.OK(t, err)
 	t.Cleanup(c.Kill)
 	return c, func(directives string) *feed {
 		thread, err := c.StartThread(ctx, ThreadOptions{})
-		check(t, err)
+		assert.OK(t, err)
 		f := subscribe(t, c, thread.ID)
-		check(t, errorOf(c.StartTurn(ctx, thread.ID, TurnOptions{Input: []Input{Text(directives)}})))
+		assert.OK(t, errorOf(c.StartTurn(ctx, thread.ID, TurnOptions{Input: []Input{Text(directives)}})))
 		return f
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -37,13 +38,6 @@ func testContext(t testing.TB) context.Context {
 	return ctx
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func receive[T any](t testing.TB, ch <-chan T) (v T) {
 	t.Helper()
 	select {
@@ -52,16 +46,6 @@ func receive[T any](t testing.TB, ch <-chan T) (v T) {
 		t.Fatal("waited in vain")
 	}
 	return v
-}
-
-// eventually polls for a state that gives no event.
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
 }
 
 // feed reads a subscription one event at a time.
@@ -75,7 +59,7 @@ type feed struct {
 func subscribe(t testing.TB, c *Client, thread string) *feed {
 	t.Helper()
 	s, err := c.Subscribe(thread)
-	check(t, err)
+	assert.OK(t, err)
 	t.Cleanup(s.Close)
 	return &feed{Subscription: s, t: t}
 }
@@ -98,7 +82,7 @@ func (f *feed) until(kinds ...EventKind) Event {
 	f.t.Helper()
 	for {
 		ev, err := f.next()
-		check(f.t, err)
+		assert.OK(f.t, err)
 		if slices.Contains(kinds, ev.Kind) {
 			return ev
 		}

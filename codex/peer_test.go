@@ -14,6 +14,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -36,9 +37,9 @@ type connector func(t *testing.T, opts Options, serve func(Transport)) (*Client,
 
 func overPipes(t *testing.T, opts Options, serve func(Transport)) (*Client, error) {
 	theirIn, in, err := os.Pipe()
-	check(t, err)
+	assert.OK(t, err)
 	out, theirOut, err := os.Pipe()
-	check(t, err)
+	assert.OK(t, err)
 	serve(pipes{theirIn, theirOut})
 	return Connect(testContext(t), pipes{out, in}, opts)
 }
@@ -56,7 +57,7 @@ func listen(t *testing.T, serve func(Transport)) Endpoint {
 	}))
 	t.Cleanup(server.Close)
 	e, err := ParseEndpoint("ws://"+server.Listener.Addr().String(), "")
-	check(t, err)
+	assert.OK(t, err)
 	return e
 }
 
@@ -67,7 +68,7 @@ func overBoth(t *testing.T, opts Options, test func(*testing.T, *Client, *peer))
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c, p, err := connectPeer(t, via, opts, rig.CodexVersion)
-			check(t, err)
+			assert.OK(t, err)
 			test(t, c, p)
 		})
 	}
@@ -166,7 +167,7 @@ func (p *peer) settle(c *Client) {
 	for range 2 { // The second call follows whatever the reader sent before the first one's reply.
 		done := background(func() error { return c.Call(testContext(p.t), "config/read", struct{}{}, nil) })
 		p.reply(p.expect("config/read"), "{}")
-		check(p.t, receive(p.t, done))
+		assert.OK(p.t, receive(p.t, done))
 	}
 }
 

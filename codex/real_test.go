@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -33,7 +34,7 @@ func newLive(t *testing.T, open func(t *testing.T, home string) *Client, config 
 
 func spawnReal(t *testing.T, home string) *Client {
 	c, err := Spawn(testContext(t), Command{Path: rig.Codex(t).Wrapper, Home: home, Watchdog: testWatchdog()}, Options{})
-	check(t, err)
+	assert.OK(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -47,19 +48,19 @@ func serveReal(t *testing.T, home, address, token string, args ...string) (*Clie
 	})
 	t.Cleanup(func() { _ = runner.Close() })
 	e, err := ParseEndpoint(address, home)
-	check(t, err)
+	assert.OK(t, err)
 	e.Token = token
 	s := NewEndpointSupervisor(e, Options{})
 	t.Cleanup(func() { _ = s.Close() })
 	var c *Client
-	eventually(t, "the server listens", func() bool {
+	assert.Eventually(t, "the server listens", func() bool {
 		if len(ended) > 0 {
 			t.Fatal(<-ended)
 		}
 		c, err = s.Client(testContext(t))
 		return !errors.Is(err, ErrNoDaemon)
 	})
-	check(t, err)
+	assert.OK(t, err)
 	return c, e
 }
 
@@ -70,10 +71,10 @@ func dialUnix(t *testing.T, home string) *Client {
 
 func dialWithToken(t *testing.T, home string) *Client {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	check(t, free.Close())
+	assert.OK(t, err)
+	assert.OK(t, free.Close())
 	file := filepath.Join(home, "token")
-	check(t, os.WriteFile(file, []byte("open-sesame\n"), 0o600))
+	assert.OK(t, os.WriteFile(file, []byte("open-sesame\n"), 0o600))
 	c, e := serveReal(t, home, "ws://"+free.Addr().String(), "open-sesame\r\n", "--ws-auth", "capability-token", "--ws-token-file", file)
 	e.Token = "wrong"
 	wantErr(t, errorOf(Dial(testContext(t), e, Options{})), ErrUnauthorized)
@@ -82,7 +83,7 @@ func dialWithToken(t *testing.T, home string) *Client {
 
 func (l *live) thread() *feed {
 	thread, err := l.StartThread(l.ctx, ThreadOptions{Cwd: l.dir, Sandbox: SandboxWorkspaceWrite, ApprovalPolicy: ApprovalOnRequest})
-	check(l.t, err)
+	assert.OK(l.t, err)
 	wantEqual(l.t, fmt.Sprint(thread.Settings.Sandbox.Mode(), " ", thread.Settings.Sandbox.Network()), "workspace-write false")
 	return subscribe(l.t, l.Client, thread.ID)
 }
@@ -90,7 +91,7 @@ func (l *live) thread() *feed {
 func (l *live) start(f *feed, prompt string, steps ...model.Handler) string {
 	l.model.On(prompt, steps...)
 	turn, err := l.StartTurn(l.ctx, f.ThreadID(), TurnOptions{Input: []Input{Text(prompt)}, ClientID: "id of " + prompt})
-	check(l.t, err)
+	assert.OK(l.t, err)
 	return turn
 }
 
@@ -107,7 +108,7 @@ func TestRealThreadFromStartToResume(t *testing.T) {
 			wantEqual(t, l.Version(), rig.CodexVersion)
 			f := l.thread()
 			id := f.ThreadID()
-			check(t, l.InjectItems(l.ctx, id, []Message{{"user", "earlier"}, {"assistant", "indeed"}}))
+			assert.OK(t, l.InjectItems(l.ctx, id, []Message{{"user", "earlier"}, {"assistant", "indeed"}}))
 			turn := l.start(f, "work", model.Escalate("touch allowed", "why"), model.Escalate("touch denied", "why"), model.Say("a\n", `"é"`))
 			req := f.until(Requested).Request
 			wantEqual(t, fmt.Sprintln(req.Kind, req.TurnID, req.Cwd, req.Reason), fmt.Sprintln(RequestCommand, turn, l.dir, "why"))
@@ -120,25 +121,25 @@ func TestRealThreadFromStartToResume(t *testing.T) {
 			wantEqual(t, l.model.Requests()[0].AssistantTexts(), []string{"indeed"})
 
 			loaded, err := l.LoadedThreads(l.ctx)
-			check(t, err)
+			assert.OK(t, err)
 			wantEqual(t, loaded, []string{id})
-			check(t, l.Unload(l.ctx, id))
-			check(t, l.Unload(l.ctx, id))
-			check(t, l.Halt(l.ctx, id))
+			assert.OK(t, l.Unload(l.ctx, id))
+			assert.OK(t, l.Unload(l.ctx, id))
+			assert.OK(t, l.Halt(l.ctx, id))
 			stored, err := l.ReadThread(l.ctx, id)
-			check(t, err)
+			assert.OK(t, err)
 			wantEqual(t, stored.Status.Type, ThreadNotLoaded)
 			resumed, err := l.ResumeThread(l.ctx, id, ThreadOptions{Cwd: l.dir, Sandbox: SandboxReadOnly})
-			check(t, err)
+			assert.OK(t, err)
 			wantEqual(t, resumed.Settings.Sandbox.Mode(), SandboxReadOnly)
 
 			second := l.start(f, "again", model.Status(401, "{}"))
 			wantEqual(t, f.until(TurnCompleted).Turn.Error.Info, ErrorInfo{"httpConnectionFailed", 401})
 			turns, err := l.ListTurns(l.ctx, id, 2, ItemsSummary)
-			check(t, err)
+			assert.OK(t, err)
 			wantEqual(t, []string{turns[0].ID, turns[1].ID}, []string{second, turn})
 			items, err := l.ListItems(l.ctx, id, turn)
-			check(t, err)
+			assert.OK(t, err)
 			wantEqual(t, []string{items[0].ClientID, items[0].UserText(), items[len(items)-1].Text}, []string{"id of work", "work", "a\n\"é\""})
 		})
 	}
@@ -161,13 +162,13 @@ func TestRealRefusalsAndSteer(t *testing.T) {
 	f.until(MessageDelta)
 	wantErr(t, l.Interrupt(l.ctx, id, unknown), ErrTurnMismatch)
 	wantErr(t, errorOf(spawnReal(t, l.Home()).ResumeThread(l.ctx, id, ThreadOptions{})), ErrActiveWriter)
-	check(t, l.Steer(l.ctx, id, turn, "steer-1", Text("turn left")))
+	assert.OK(t, l.Steer(l.ctx, id, turn, "steer-1", Text("turn left")))
 	wantEqual(t, f.until(UsageUpdated).Usage.Total.Input > 0, true)
 	f.until(TurnCompleted)
 	wantEqual(t, slices.ContainsFunc(f.seen, func(ev Event) bool { return ev.Item != nil && ev.Item.ClientID == "steer-1" }), true)
 
 	defaults, err := l.Defaults(l.ctx)
-	check(t, err)
+	assert.OK(t, err)
 	wantEqual(t, defaults.Model, model.Name)
 }
 
@@ -175,13 +176,13 @@ func TestRealDefaultsComeFromTheCatalogue(t *testing.T) {
 	l := newLive(t, func(t *testing.T, home string) *Client {
 		path := filepath.Join(home, "config.toml")
 		config, err := os.ReadFile(path)
-		check(t, err)
+		assert.OK(t, err)
 		lines := slices.DeleteFunc(strings.Split(string(config), "\n"), func(line string) bool { return strings.HasPrefix(line, "model =") })
-		check(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
+		assert.OK(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
 		return spawnReal(t, home)
 	})
 	defaults, err := l.Defaults(l.ctx)
-	check(t, err)
+	assert.OK(t, err)
 	f := l.thread()
 	l.start(f, "hello", model.Echo)
 	f.until(TurnCompleted)
@@ -197,9 +198,9 @@ func TestRealSubAgentAsksThroughItsParent(t *testing.T) {
 	req := f.until(Requested).Request
 	wantEqual(t, f.Agents(), []string{req.ThreadID})
 	req.Allow(Answer{})
-	eventually(t, "the command has run", func() bool { return l.exists("done") })
+	assert.Eventually(t, "the command has run", func() bool { return l.exists("done") })
 	for _, thread := range []string{req.ThreadID, f.ThreadID()} {
-		check(t, l.Halt(l.ctx, thread))
+		assert.OK(t, l.Halt(l.ctx, thread))
 		ended := f.until(TurnCompleted)
 		wantEqual(t, ended.ThreadID+" "+ended.Turn.Status, thread+" "+StatusInterrupted)
 	}
@@ -217,6 +218,6 @@ func TestRealPermissionsAndQuestions(t *testing.T) {
 	question := f.until(Requested).Request
 	question.Allow(Answer{Answers: map[string][]string{"q": {question.Questions[0].Options[1].Label}}})
 	f.until(TurnCompleted)
-	check(t, errorOf(os.Stat(outside+"/granted")))
+	assert.OK(t, errorOf(os.Stat(outside+"/granted")))
 	wantEqual(t, strings.Contains(f.text(MessageDelta), `["Right"]`), true)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -60,11 +61,11 @@ func TestEachRequestGetsOneReplyInItsOwnShape(t *testing.T) {
 		answer := Answer{Answers: map[string][]string{"q": {"A"}}, Content: json.RawMessage(`{"a":1}`)}
 		for i, test := range someRequests {
 			line := fmt.Sprintf(`{"id":%d,"method":%q,"params":{%s}}`, i, test.method, test.params)
-			check(t, schema.Validate("ServerRequest", []byte(line)))
+			assert.OK(t, schema.Validate("ServerRequest", []byte(line)))
 			wantReply := func(v verdict) {
 				m := p.expect("")
 				wantEqual(t, string(m.ID)+" "+string(m.Result), fmt.Sprint(i)+" "+test.replies[v])
-				check(t, schema.Validate(test.replyType, m.Result))
+				assert.OK(t, schema.Validate(test.replyType, m.Result))
 			}
 			p.send("%s", line) // Nobody is subscribed.
 			wantReply(deny)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -37,11 +38,11 @@ type definitions map[string]*node
 
 func loadDefinitions(t *testing.T) definitions {
 	data, err := os.ReadFile(rig.Schema(t).Path)
-	check(t, err)
+	assert.OK(t, err)
 	var v1 struct{ Definitions definitions }
 	var v2 struct{ Definitions struct{ V2 definitions } }
-	check(t, json.Unmarshal(data, &v1))
-	check(t, json.Unmarshal(data, &v2))
+	assert.OK(t, json.Unmarshal(data, &v1))
+	assert.OK(t, json.Unmarshal(data, &v2))
 	for name, n := range v2.Definitions.V2 {
 		v1.Definitions["v2/"+name] = n
 	}
@@ -194,7 +195,7 @@ func TestEveryCallIsValid(t *testing.T) {
 		for range 19 {
 			p.reply(receive(t, p.got), `{"thread":{"id":"t"},"turn":{"id":"u"},"status":"notLoaded"}`)
 		}
-		check(t, receive(t, done))
+		assert.OK(t, receive(t, done))
 	})
 }
 

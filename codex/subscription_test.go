@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
 func TestEventsAreDecoded(t *testing.T) {
@@ -41,7 +43,7 @@ func TestEventsAreDecoded(t *testing.T) {
 			p.notify(test.want.Kind, "somebody else's", test.params)
 			p.notify(test.want.Kind, "t", test.params)
 			ev, err := f.next()
-			check(t, err)
+			assert.OK(t, err)
 			test.want.ThreadID = "t"
 			wantEqual(t, ev, test.want)
 		}
@@ -66,7 +68,7 @@ func TestWaitingDeltasAreJoinedInOrder(t *testing.T) {
 		}
 		p.settle(c)
 		events, err := f.Take(nil)
-		check(t, err)
+		assert.OK(t, err)
 		var texts []string
 		for _, ev := range events {
 			texts = append(texts, ev.Text)
@@ -133,7 +135,7 @@ func TestHeldReaderLosesNothingAndStopsTheClocks(t *testing.T) {
 		f := subscribe(t, c, "t")
 		p.flood("t", 50)
 		p.notify(ThreadClosed, "t")
-		eventually(t, "the reader is held", c.isHeld)
+		assert.Eventually(t, "the reader is held", c.isHeld)
 		done := background(func() error { return c.Interrupt(testContext(t), "other", "u") })
 		p.reply(p.expect("turn/interrupt"), "{}")
 		if closedWithin(c.Done(), 2*limit+limit/4) || len(done) > 0 {
@@ -141,7 +143,7 @@ func TestHeldReaderLosesNothingAndStopsTheClocks(t *testing.T) {
 		}
 		f.until(ThreadClosed)
 		wantEqual(t, len(f.seen), 51)
-		check(t, receive(t, done))
+		assert.OK(t, receive(t, done))
 	})
 }
 
@@ -149,14 +151,14 @@ func TestConsumerMayCallWhileItsQueueIsFull(t *testing.T) {
 	overBoth(t, Options{QueueBytes: 1000, Patience: time.Hour}, func(t *testing.T, c *Client, p *peer) {
 		subscribe(t, c, "t")
 		p.flood("t", 10)
-		eventually(t, "the reader is held", c.isHeld)
+		assert.Eventually(t, "the reader is held", c.isHeld)
 		done := background(func() error { return c.Interrupt(testContext(t), "t", "u") })
 		p.reply(p.expect("turn/interrupt"), "{}")
-		check(t, receive(t, done))
+		assert.OK(t, receive(t, done))
 
 		p.flood("t", 1)
-		eventually(t, "the reader is held again", c.isHeld)
-		check(t, c.Close())
+		assert.Eventually(t, "the reader is held again", c.isHeld)
+		assert.OK(t, c.Close())
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -51,31 +52,10 @@ func setup(t *testing.T, config agentproto.Config) *bench {
 func startHost(t *testing.T, nc *nats.Conn, config agentproto.Config) *agentproto.Host {
 	t.Helper()
 	config.Owner, config.Sessions = "me", []string{"s", "s"}
-	host, err := agentproto.Start(t.Context(), nc, must(client.New(nc)), config)
-	ok(t, err)
+	host, err := agentproto.Start(t.Context(), nc, assert.Must(client.New(nc)), config)
+	assert.OK(t, err)
 	t.Cleanup(host.Stop)
 	return host
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %.600v, want %.600v", any(got), any(want))
-	}
 }
 
 func mentions(t *testing.T, text string, parts ...string) {
@@ -101,8 +81,8 @@ type query struct {
 }
 
 func send(ctx context.Context, t *testing.T, nc *nats.Conn, body string) *call {
-	c := &call{t, ctx, nc, must(nc.SubscribeSync(nc.NewInbox()))}
-	ok(t, nc.PublishRequest(promptSubject, c.sub.Subject, []byte(body)))
+	c := &call{t, ctx, nc, assert.Must(nc.SubscribeSync(nc.NewInbox()))}
+	assert.OK(t, nc.PublishRequest(promptSubject, c.sub.Subject, []byte(body)))
 	return c
 }
 
@@ -112,7 +92,7 @@ func (b *bench) prompt(body string) *call { return send(b.Ctx, b.t, b.Conn, body
 func (c *call) next() (kind, data string) {
 	c.t.Helper()
 	msg, err := c.sub.NextMsgWithContext(c.ctx)
-	ok(c.t, err)
+	assert.OK(c.t, err)
 	if code := msg.Header.Get(micro.ErrorCodeHeader); code != "" {
 		return "error", code + " " + msg.Header.Get(micro.ErrorHeader) + " " + string(msg.Data)
 	}
@@ -123,7 +103,7 @@ func (c *call) next() (kind, data string) {
 		Type string
 		Data json.RawMessage
 	}
-	ok(c.t, json.Unmarshal(msg.Data, &chunk))
+	assert.OK(c.t, json.Unmarshal(msg.Data, &chunk))
 	if json.Unmarshal(chunk.Data, &data) != nil {
 		data = string(chunk.Data)
 	}
@@ -134,13 +114,13 @@ func (c *call) next() (kind, data string) {
 func (c *call) job() (id string, seq uint64) {
 	c.t.Helper()
 	kind, data := c.next()
-	equal(c.t, kind+" "+data, "status ack")
+	assert.Equal(c.t, kind+" "+data, "status ack")
 	for data == "ack" {
 		_, data = c.next()
 	}
 	id = strings.TrimPrefix(data, "job:")
 	seq, valid := schema.ParseSeqID(id)
-	equal(c.t, valid, true)
+	assert.Equal(c.t, valid, true)
 	return id, seq
 }
 
@@ -167,47 +147,47 @@ func (c *call) answer(text string) string {
 	for kind == "status" {
 		kind, data = c.next()
 	}
-	equal(c.t, kind, "query")
+	assert.Equal(c.t, kind, "query")
 	var q query
-	ok(c.t, json.Unmarshal([]byte(data), &q))
-	equal(c.t, strings.HasPrefix(q.Subject, "_INBOX.agents."), true)
-	ok(c.t, c.nc.Publish(q.Subject, []byte(text)))
+	assert.OK(c.t, json.Unmarshal([]byte(data), &q))
+	assert.Equal(c.t, strings.HasPrefix(q.Subject, "_INBOX.agents."), true)
+	assert.OK(c.t, c.nc.Publish(q.Subject, []byte(text)))
 	return q.Prompt
 }
 
-func (b *bench) stored() uint64 { return must(b.Inbox.Info(b.Ctx)).State.Msgs }
+func (b *bench) stored() uint64 { return assert.Must(b.Inbox.Info(b.Ctx)).State.Msgs }
 
 func TestDiscoveryStatusHeartbeatsAndKeepAlives(t *testing.T) {
 	b := setup(t, agentproto.Config{Version: "dev", Interval: 20 * time.Millisecond})
 	var info micro.Info
-	ok(t, json.Unmarshal(must(b.Conn.RequestWithContext(b.Ctx, "$SRV.INFO.agents", nil)).Data, &info))
-	equal(t, string(must(json.Marshal(info.Metadata))), `{"agent":"codex","owner":"me","protocol_version":"0.3","session":"s"}`)
-	equal(t, string(must(json.Marshal(info.Endpoints[0]))),
+	assert.OK(t, json.Unmarshal(assert.Must(b.Conn.RequestWithContext(b.Ctx, "$SRV.INFO.agents", nil)).Data, &info))
+	assert.Equal(t, string(assert.Must(json.Marshal(info.Metadata))), `{"agent":"codex","owner":"me","protocol_version":"0.3","session":"s"}`)
+	assert.Equal(t, string(assert.Must(json.Marshal(info.Endpoints[0]))),
 		`{"name":"prompt","subject":"agents.prompt.codex.me.s","queue_group":"agents","metadata":{"attachments_ok":"true","max_payload":"62KB"}}`)
 
-	beats := must(b.Conn.SubscribeSync("agents.hb.codex.me.s"))
-	for _, msg := range []*nats.Msg{must(beats.NextMsgWithContext(b.Ctx)), must(b.Conn.RequestWithContext(b.Ctx, info.Endpoints[1].Subject, nil))} {
+	beats := assert.Must(b.Conn.SubscribeSync("agents.hb.codex.me.s"))
+	for _, msg := range []*nats.Msg{assert.Must(beats.NextMsgWithContext(b.Ctx)), assert.Must(b.Conn.RequestWithContext(b.Ctx, info.Endpoints[1].Subject, nil))} {
 		mentions(t, string(msg.Data), `"agent":"codex"`, `"owner":"me"`, `"instance_id":"`+info.ID, `"interval_s":0.02`, `Z"`)
 	}
 
 	c := b.prompt("hi")
 	id, seq := c.job()
 	kind, data := c.next()
-	equal(t, kind+" "+data, "status ack")
+	assert.Equal(t, kind+" "+data, "status ack")
 	b.Turn("s", id, seq, "done")
-	equal(t, c.rest(), "done")
+	assert.Equal(t, c.rest(), "done")
 	// Two more beats, and with them the keep-alives of any stream still open.
-	beats = must(b.Conn.SubscribeSync("agents.hb.codex.me.s"))
-	must(beats.NextMsgWithContext(b.Ctx))
-	must(beats.NextMsgWithContext(b.Ctx))
+	beats = assert.Must(b.Conn.SubscribeSync("agents.hb.codex.me.s"))
+	assert.Must(beats.NextMsgWithContext(b.Ctx))
+	assert.Must(beats.NextMsgWithContext(b.Ctx))
 	after, _, _ := c.sub.Pending()
-	equal(t, after, 0)
+	assert.Equal(t, after, 0)
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	b := setup(t, agentproto.Config{})
 	for _, config := range []agentproto.Config{{Owner: ""}, {Owner: "a.b"}, {Owner: "$a"}, {Owner: "a b"}, {Owner: "me", Sessions: []string{"*"}}} {
-		_, err := agentproto.Start(b.Ctx, b.nc, must(client.New(b.nc)), config)
+		_, err := agentproto.Start(b.Ctx, b.nc, assert.Must(client.New(b.nc)), config)
 		if err == nil || !strings.Contains(err.Error(), "AGENT_") {
 			t.Errorf("%+v gave %v", config, err)
 		}
@@ -222,11 +202,11 @@ func TestCallersGetTheirOwnAnswersInOrder(t *testing.T) {
 	}
 	for i, c := range calls {
 		id, seq := c.job()
-		equal(t, string(b.Input(subjects.Turn, "s", uint64(i)).Data), `{"prompt":"`+strconv.Itoa(i)+`"}`)
+		assert.Equal(t, string(b.Input(subjects.Turn, "s", uint64(i)).Data), `{"prompt":"`+strconv.Itoa(i)+`"}`)
 		b.Turn("s", id, seq, "to ", strconv.Itoa(i))
 	}
 	for i, c := range calls {
-		equal(t, c.rest(), "to "+strconv.Itoa(i))
+		assert.Equal(t, c.rest(), "to "+strconv.Itoa(i))
 	}
 }
 
@@ -237,9 +217,9 @@ func TestOneOfSeveralHostsTakesEachPrompt(t *testing.T) {
 		c := b.prompt("hi")
 		id, seq := c.job()
 		b.Turn("s", id, seq, "once")
-		equal(t, c.rest(), "once")
+		assert.Equal(t, c.rest(), "once")
 	}
-	equal(t, b.stored(), 10)
+	assert.Equal(t, b.stored(), 10)
 }
 
 func TestRequestsBecomeJobs(t *testing.T) {
@@ -253,16 +233,16 @@ func TestRequestsBecomeJobs(t *testing.T) {
 	} {
 		c := b.prompt(body)
 		id, seq := c.job()
-		equal(t, string(b.Input(subjects.Turn, "s", seq-1).Data), want)
+		assert.Equal(t, string(b.Input(subjects.Turn, "s", seq-1).Data), want)
 		b.Turn("s", id, seq)
-		equal(t, c.rest(), "")
+		assert.Equal(t, c.rest(), "")
 	}
 }
 
 func TestABadRequestGets400AndNoAck(t *testing.T) {
 	b := setup(t, agentproto.Config{})
 	attach := func(name, content string) string {
-		return string(must(json.Marshal(map[string]any{"prompt": "x", "attachments": []map[string]string{{"filename": name, "content": content}}})))
+		return string(assert.Must(json.Marshal(map[string]any{"prompt": "x", "attachments": []map[string]string{{"filename": name, "content": content}}})))
 	}
 	image := base64.StdEncoding.EncodeToString([]byte(png))
 	for body, cause := range map[string]string{
@@ -272,26 +252,26 @@ func TestABadRequestGets400AndNoAck(t *testing.T) {
 	} {
 		c := b.prompt(body)
 		kind, data := c.next()
-		equal(t, kind+" "+data[:3], "error 400")
+		assert.Equal(t, kind+" "+data[:3], "error 400")
 		mentions(t, data, cause)
-		equal(t, c.rest(), "")
+		assert.Equal(t, c.rest(), "")
 	}
 	// It fits a message, but not once it is written as JSON.
 	mentions(t, b.prompt(strings.Repeat(`"`, maxPayload/2)).rest(), "[400 ", "too large")
-	equal(t, b.stored(), 0)
+	assert.Equal(t, b.stored(), 0)
 }
 
 func TestRepliesGoOnlyToInboxes(t *testing.T) {
 	b := setup(t, agentproto.Config{})
 	for _, subject := range []string{promptSubject, "agents.status.codex.me.s"} {
 		for _, reply := range []string{"", "codex.cancel.other"} {
-			ok(t, b.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: []byte("hi")}))
+			assert.OK(t, b.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: []byte("hi")}))
 		}
 	}
-	must(b.Conn.RequestWithContext(b.Ctx, "agents.status.codex.me.s", nil))
+	assert.Must(b.Conn.RequestWithContext(b.Ctx, "agents.status.codex.me.s", nil))
 	c := b.prompt("hi")
 	id, seq := c.job()
-	equal(t, b.stored(), 1)
+	assert.Equal(t, b.stored(), 1)
 	b.Turn("s", id, seq)
 }
 
@@ -308,7 +288,7 @@ func TestMessagesAreKeptApartAndLabelled(t *testing.T) {
 		&schema.TokenMessage{Item: "3", Text: "It is "}, &schema.TokenMessage{Item: "3", Text: "so."},
 		&schema.MessageCompleted{Item: "3", Phase: "final_answer"},
 		&schema.TurnFinished{Status: schema.Completed, Text: "It is so.", Seq: seq})
-	equal(t, c.rest(), "Looking.[commentary]\n\nIt i[discarded]\n\nIt is so.")
+	assert.Equal(t, c.rest(), "Looking.[commentary]\n\nIt i[discarded]\n\nIt is so.")
 }
 
 func TestLongTextArrivesWhole(t *testing.T) {
@@ -322,7 +302,7 @@ func TestLongTextArrivesWhole(t *testing.T) {
 			b.Publish(b.Cut("s", id, &schema.TokenMessage{Item: "m"}, &schema.TokenMessage{Item: "m", Text: text}))
 		}
 		b.Publish(b.Cut("s", id, &schema.TurnFinished{Status: schema.Completed, Seq: seq}, &schema.TurnFinished{Status: schema.Completed, Text: text}))
-		equal(t, c.rest(), text)
+		assert.Equal(t, c.rest(), text)
 	}
 }
 
@@ -358,9 +338,9 @@ func TestStoppingEndsOpenStreamsAndLeavesTheirJobs(t *testing.T) {
 	id, _ := c.job()
 	b.host.Stop()
 	mentions(t, c.rest(), "[500 stream_interrupted", "stopping", id)
-	equal(t, b.stored(), 1)
+	assert.Equal(t, b.stored(), 1)
 	_, err := b.Conn.RequestWithContext(b.Ctx, promptSubject, []byte("hi"))
-	equal(t, err, nats.ErrNoResponders)
+	assert.Equal(t, err, nats.ErrNoResponders)
 }
 
 func TestACallerIsNotAskedUnlessTheOperatorAllows(t *testing.T) {
@@ -369,9 +349,9 @@ func TestACallerIsNotAskedUnlessTheOperatorAllows(t *testing.T) {
 	id, seq := c.job()
 	b.Emit("s", id, &schema.TurnStarted{Attempt: 1, Seq: seq}, &schema.ApprovalRequested{Approval: "a", Kind: schema.KindCommand})
 	_, data := c.next()
-	equal(t, data, "approval:a")
+	assert.Equal(t, data, "approval:a")
 	b.Emit("s", id, &schema.ApprovalResolved{Approval: "a"}, &schema.TurnFinished{Status: schema.Completed, Seq: seq})
-	equal(t, c.rest(), "[resolved:a]")
+	assert.Equal(t, c.rest(), "[resolved:a]")
 }
 
 func TestACallerAnswersApprovalsAndQuestions(t *testing.T) {
@@ -383,7 +363,7 @@ func TestACallerAnswersApprovalsAndQuestions(t *testing.T) {
 		t.Helper()
 		msg := b.Input(subjects.Decide, "s", last)
 		last = msg.Sequence
-		equal(t, string(msg.Data), want)
+		assert.Equal(t, string(msg.Data), want)
 	}
 	b.Emit("s", id, &schema.TurnStarted{Attempt: 1, Seq: seq}, &schema.ApprovalRequested{
 		Approval: "a", Kind: schema.KindCommand, Unsandboxed: true, Command: "rm x\x1b[2K\r\u202e\nCommand: ls",
@@ -400,7 +380,7 @@ func TestACallerAnswersApprovalsAndQuestions(t *testing.T) {
 	b.Emit("s", id, &schema.ApprovalRequested{Approval: "c", Kind: schema.KindQuestion, Questions: []schema.Question{
 		{ID: "q1", Question: "Colour?", Options: []schema.Option{{Label: "red"}}}, {ID: "q2", Question: "Size?"},
 	}})
-	equal(t, c.answer("red"), "Codex asks: Colour?\n- red")
+	assert.Equal(t, c.answer("red"), "Codex asks: Colour?\n- red")
 	c.answer("large")
 	decided(`{"approval":"c","by":"agent-protocol caller","answers":{"q1":["red"],"q2":["large"]}}`)
 
@@ -410,5 +390,5 @@ func TestACallerAnswersApprovalsAndQuestions(t *testing.T) {
 	mentions(t, c.answer(""), "whole")
 	b.Emit("s", id, &schema.TurnFinished{Status: schema.Completed, Seq: seq})
 	c.rest()
-	equal(t, b.stored(), last)
+	assert.Equal(t, b.stored(), last)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/agentproto"
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 )
 
@@ -30,12 +31,12 @@ func TestWithTheRealWorkerAndCodex(t *testing.T) {
 
 	one, _ := prompt("one")
 	two, _ := prompt("two")
-	equal(t, two.rest(), "two")
-	equal(t, one.rest(), "one")
+	assert.Equal(t, two.rest(), "two")
+	assert.Equal(t, one.rest(), "one")
 
 	gone, id := prompt("kept")
-	ok(t, gone.sub.Unsubscribe())
-	equal(t, must(must(client.New(env.Conn)).Wait(ctx, client.Ref{Session: "s", ID: id})).Text, "kept")
+	assert.OK(t, gone.sub.Unsubscribe())
+	assert.Equal(t, assert.Must(assert.Must(client.New(env.Conn)).Wait(ctx, client.Ref{Session: "s", ID: id})).Text, "kept")
 
 	for word, runs := range map[string]bool{"yes": true, "no": false} {
 		c, _ := prompt("ask first")
@@ -43,13 +44,13 @@ func TestWithTheRealWorkerAndCodex(t *testing.T) {
 		for data == "ack" {
 			kind, data = c.next()
 		}
-		equal(t, kind+" "+strings.Split(data, ":")[0], "status approval") // and no commentary before it
+		assert.Equal(t, kind+" "+strings.Split(data, ":")[0], "status approval") // and no commentary before it
 		mentions(t, c.answer(word), "echo ran-", "OUTSIDE", "a test")
-		equal(t, strings.Contains(c.rest(), "ran-42"), runs)
+		assert.Equal(t, strings.Contains(c.rest(), "ran-42"), runs)
 	}
 
 	var picture bytes.Buffer
-	ok(t, imagepng.Encode(&picture, image.NewGray(image.Rect(0, 0, 8, 8))))
+	assert.OK(t, imagepng.Encode(&picture, image.NewGray(image.Rect(0, 0, 8, 8))))
 	c, _ := prompt(fmt.Sprintf(`{"prompt":"look","attachments":[{"filename":"a.png","content":%q}]}`, base64.StdEncoding.EncodeToString(picture.Bytes())))
 	c.rest()
 	calls := env.Model.Requests()

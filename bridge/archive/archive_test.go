@@ -19,6 +19,7 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -38,7 +39,7 @@ type fixture struct {
 
 func setup(t testing.TB, url string, edit ...func(*jetstream.StreamConfig)) fixture {
 	js, err := jetstream.New(natstest.Connect(t, url))
-	must(t, err)
+	assert.OK(t, err)
 	private := subjects.Private{Prefix: subjects.Default, Key: "key"}
 	config := jetstream.StreamConfig{Name: private.Prefix.HistoryStream(), Subjects: []string{private.AllHistory()}, Discard: jetstream.DiscardNew}
 	for _, e := range edit {
@@ -47,15 +48,8 @@ func setup(t testing.TB, url string, edit ...func(*jetstream.StreamConfig)) fixt
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	stream, err := js.CreateStream(ctx, config)
-	must(t, err)
+	assert.OK(t, err)
 	return fixture{Archive: New(js, private), TB: t, history: stream}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func wantError(t testing.TB, err, want error) {
@@ -68,11 +62,11 @@ func wantError(t testing.TB, err, want error) {
 func grow(t testing.TB, home, text string) string {
 	t.Helper()
 	path := filepath.Join(home, rollout)
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	assert.OK(t, os.MkdirAll(filepath.Dir(path), 0o700))
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	must(t, err)
+	assert.OK(t, err)
 	_, err = file.WriteString(text)
-	must(t, errors.Join(err, file.Close()))
+	assert.OK(t, errors.Join(err, file.Close()))
 	return path
 }
 
@@ -81,16 +75,16 @@ func (f fixture) turn(session string, mark Mark, home, text string) Mark {
 	f.Helper()
 	mark.Thread = thread
 	mark, err := f.Append(f.Context(), session, mark, grow(f, home, text), nil)
-	must(f, err)
+	assert.OK(f, err)
 	return mark
 }
 
 func (f fixture) restores(session string, mark Mark, home, want string, wantFetched bool) {
 	f.Helper()
 	path, fetched, err := f.Restore(f.Context(), session, mark, home)
-	must(f, err)
+	assert.OK(f, err)
 	got, err := os.ReadFile(path)
-	must(f, err)
+	assert.OK(f, err)
 	if string(got) != want || fetched != wantFetched || path != filepath.Join(home, rollout) {
 		f.Fatalf("restored %d bytes %.80q to %s, fetched %v; want %d bytes %.80q, fetched %v", len(got), got, path, fetched, len(want), want, wantFetched)
 	}
@@ -98,12 +92,12 @@ func (f fixture) restores(session string, mark Mark, home, want string, wantFetc
 
 func (f fixture) pieces() uint64 {
 	info, err := f.history.Info(f.Context())
-	must(f, err)
+	assert.OK(f, err)
 	return info.State.Msgs
 }
 
 func filesIn(t testing.TB, home string) (names []string) {
-	must(t, fs.WalkDir(os.DirFS(home), ".", func(path string, entry fs.DirEntry, err error) error {
+	assert.OK(t, fs.WalkDir(os.DirFS(home), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && entry.Name() != lockName {
 			names = append(names, path)
 		}
@@ -127,7 +121,7 @@ func TestAppendStoresWholeLinesOnce(t *testing.T) {
 		before := f.js.Conn().Stats().OutMsgs
 		var err error
 		mark, err = f.Append(t.Context(), "s", mark, filepath.Join(home, rollout), func(lines []byte) { seen += string(lines) })
-		must(t, err)
+		assert.OK(t, err)
 		if sent := f.js.Conn().Stats().OutMsgs - before; seen != wantSeen || sent != wantSent {
 			t.Fatalf("saw %q in %d messages, want %q in %d", seen, sent, wantSeen, wantSent)
 		}
@@ -151,7 +145,7 @@ func TestLinesLongerThanAMessage(t *testing.T) {
 			t.Error("a line was split")
 		}
 	})
-	must(t, err)
+	assert.OK(t, err)
 	if seen != text {
 		t.Errorf("saw %d bytes, want %d", len(seen), len(text))
 	}
@@ -175,16 +169,16 @@ func TestRestoreLeavesOneFileOfTheThread(t *testing.T) {
 	f, home := setup(t, natstest.New(t).URL()), t.TempDir()
 	mark := f.turn("s", Mark{}, t.TempDir(), "one\n")
 	const other = "sessions/rollout-2027-01-02T10-00-00-another.jsonl"
-	must(t, os.Mkdir(filepath.Join(home, sessionsDir), 0o700))
+	assert.OK(t, os.Mkdir(filepath.Join(home, sessionsDir), 0o700))
 	for _, name := range []string{"sessions/" + filepath.Base(rollout), "sessions/" + tempPrefix + "1", other} {
-		must(t, os.WriteFile(filepath.Join(home, name), []byte("old\n"), 0o600))
-		must(t, os.Chtimes(filepath.Join(home, name), time.Time{}, time.Now().Add(-2*tempLife)))
+		assert.OK(t, os.WriteFile(filepath.Join(home, name), []byte("old\n"), 0o600))
+		assert.OK(t, os.Chtimes(filepath.Join(home, name), time.Time{}, time.Now().Add(-2*tempLife)))
 	}
 	f.restores("s", mark, home, "one\n", true)
 	if got := filesIn(t, home); !slices.Equal(got, []string{rollout, other}) {
 		t.Errorf("the home holds %q", got)
 	}
-	must(t, errors.Join(RemoveLocal(mark, home), RemoveLocal(mark, home)))
+	assert.OK(t, errors.Join(RemoveLocal(mark, home), RemoveLocal(mark, home)))
 	if got := filesIn(t, home); !slices.Equal(got, []string{other}) {
 		t.Errorf("after RemoveLocal the home holds %q", got)
 	}
@@ -218,7 +212,7 @@ func TestOnlyRecordedTurnsAreRestored(t *testing.T) {
 			home := homes[rapid.IntRange(0, 1).Draw(rt, "home")]
 			line := fmt.Sprint(i, noise(rapid.IntRange(0, 2*tailSize).Draw(rt, "size")))
 			path, _, err := f.Restore(t.Context(), session, mark, home)
-			must(t, err)
+			assert.OK(t, err)
 			local, err := os.ReadFile(path)
 			if err != nil || !bytes.HasPrefix(local, []byte(want)) {
 				rt.Fatalf("turn %d did not start from the recorded history: %v", i, err)
@@ -233,7 +227,7 @@ func TestOnlyRecordedTurnsAreRestored(t *testing.T) {
 
 func TestRestoreRefusesWhatItCannotTrust(t *testing.T) {
 	f := setup(t, natstest.New(t).URL())
-	lose := func(seq uint64) { must(t, f.history.DeleteMsg(t.Context(), seq)) }
+	lose := func(seq uint64) { assert.OK(t, f.history.DeleteMsg(t.Context(), seq)) }
 	for name, c := range map[string]struct {
 		spoil func(session string, m *Mark)
 		want  error
@@ -248,7 +242,7 @@ func TestRestoreRefusesWhatItCannotTrust(t *testing.T) {
 		"mark":     {func(_ string, m *Mark) { m.Version++ }, store.ErrNewer},
 		"piece": {func(session string, m *Mark) {
 			ack, err := f.js.Publish(t.Context(), f.private.History(session), bytes.Repeat([]byte{store.Format + 1}, 20))
-			must(t, err)
+			assert.OK(t, err)
 			m.Seq = ack.Sequence
 		}, store.ErrNewer},
 	} {
@@ -310,7 +304,7 @@ func TestALostRequestDoesNotWaitForTheCallersDeadline(t *testing.T) {
 	defer proxy.Resume()
 	_, _, err := f.Restore(ctx, "s", mark, t.TempDir())
 	wantError(t, err, ErrUnavailable)
-	must(t, ctx.Err())
+	assert.OK(t, ctx.Err())
 }
 
 func TestTrimAndForgetSpareWhatIsInUse(t *testing.T) {

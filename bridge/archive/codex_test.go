@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/turnbridge/turnbridge/codex"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -25,7 +26,7 @@ type owner struct {
 func newOwner(f fixture, m *model.Server) owner {
 	home := rig.Home(f.TB, m)
 	client, err := codex.Spawn(f.Context(), codex.Command{Path: rig.Codex(f.TB).Native, Home: home}, codex.Options{})
-	must(f, err)
+	assert.OK(f, err)
 	f.Cleanup(func() { client.Close() })
 	return owner{fixture: f, client: client, home: home, cwd: rig.Dir(f.TB)}
 }
@@ -36,19 +37,19 @@ func (o owner) run(mark Mark, prompt string) (next Mark, fetched bool) {
 	ctx, cancel := context.WithTimeout(o.Context(), 2*time.Minute)
 	defer cancel()
 	_, fetched, err := o.Restore(ctx, "s", mark, o.home)
-	must(o, err)
+	assert.OK(o, err)
 	var loaded codex.LoadedThread
 	options := codex.ThreadOptions{Cwd: o.cwd, ApprovalPolicy: codex.ApprovalNever}
 	if mark.Thread == "" {
 		loaded, err = o.client.StartThread(ctx, options)
 	} else {
-		must(o, o.client.Unload(ctx, mark.Thread))
+		assert.OK(o, o.client.Unload(ctx, mark.Thread))
 		loaded, err = o.client.ResumeThread(ctx, mark.Thread, options)
 	}
-	must(o, err)
+	assert.OK(o, err)
 	mark.Thread = loaded.ID
 	events, err := o.client.Subscribe(loaded.ID)
-	must(o, err)
+	assert.OK(o, err)
 	defer events.Close()
 	_, err = o.client.StartTurn(ctx, loaded.ID, codex.TurnOptions{Input: []codex.Input{codex.Text(prompt)}})
 	for done := false; err == nil && !done; {
@@ -61,9 +62,9 @@ func (o owner) run(mark Mark, prompt string) (next Mark, fetched bool) {
 			err = ctx.Err()
 		}
 	}
-	must(o, err)
+	assert.OK(o, err)
 	mark, err = o.Append(ctx, "s", mark, loaded.Path, nil)
-	must(o, err)
+	assert.OK(o, err)
 	return mark, fetched
 }
 
@@ -86,7 +87,7 @@ func TestASessionMovesAndReturns(t *testing.T) {
 	}
 
 	last, err := m.WaitPrompt(t.Context(), "last")
-	must(t, err)
+	assert.OK(t, err)
 	if got := last.UserTexts(); !slices.Equal(got, append(prompts, "last")) {
 		t.Errorf("the model saw the prompts %q", got)
 	}
@@ -116,9 +117,9 @@ func BenchmarkSession(b *testing.B) {
 	first, _ := o.run(Mark{}, "one")
 	second, _ := o.run(first, "two")
 	path, _, err := f.Restore(b.Context(), "s", second, o.home)
-	must(b, err)
+	assert.OK(b, err)
 	all, err := os.ReadFile(path)
-	must(b, err)
+	assert.OK(b, err)
 	text := string(all[first.Size:second.Size])
 
 	for _, turns := range []int{10, 1000} {
@@ -130,25 +131,25 @@ func BenchmarkSession(b *testing.B) {
 		measure := func(name string, op func() error) {
 			b.Run(fmt.Sprintf("%d-turns/%s", turns, name), func(b *testing.B) {
 				for b.Loop() {
-					must(b, op())
+					assert.OK(b, op())
 				}
 				b.ReportMetric(float64(mark.Size), "history-bytes")
 			})
 		}
 		appendOnce := func() error { _, err := f.Append(b.Context(), session, mark, path, nil); return err }
 		restore := func() error { _, _, err := f.Restore(b.Context(), session, mark, home); return err }
-		measure("restore", func() error { must(b, RemoveLocal(mark, home)); return restore() })
+		measure("restore", func() error { assert.OK(b, RemoveLocal(mark, home)); return restore() })
 		measure("restore-current", restore)
 		measure("append-nothing", appendOnce)
 		grow(b, home, text)
 		measure("append", appendOnce)
 	}
 	last, err := f.history.GetLastMsgForSubject(b.Context(), f.private.History("s1000"))
-	must(b, err)
+	assert.OK(b, err)
 	b.Run("bare-publish", func(b *testing.B) {
 		for b.Loop() {
 			_, err := f.js.Publish(b.Context(), last.Subject, last.Data)
-			must(b, err)
+			assert.OK(b, err)
 		}
 	})
 }

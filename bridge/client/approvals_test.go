@@ -14,6 +14,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
 // serve runs an approver until the test ends.
@@ -24,7 +25,7 @@ func serve(t *testing.T, c *client.Client, options client.ApprovalOptions, appro
 	go func() { done <- c.ServeApprovals(t.Context(), options, approver) }()
 	select {
 	case <-ready:
-		t.Cleanup(func() { ok(t, <-done) })
+		t.Cleanup(func() { assert.OK(t, <-done) })
 	case err := <-done:
 		t.Fatal(err)
 	}
@@ -36,13 +37,13 @@ func request(id string) *schema.ApprovalRequested {
 
 // ask sends a request, and returns the subscription to its reply.
 func (b *bench) ask(event schema.Event) *nats.Subscription {
-	sub := must(b.Conn.SubscribeSync(b.Conn.NewInbox()))
-	ok(b.t, b.Conn.PublishRequest(b.Prefix.Approval("s"), sub.Subject, b.Body(event)))
+	sub := assert.Must(b.Conn.SubscribeSync(b.Conn.NewInbox()))
+	assert.OK(b.t, b.Conn.PublishRequest(b.Prefix.Approval("s"), sub.Subject, b.Body(event)))
 	return sub
 }
 
 func (b *bench) reply(sub *nats.Subscription) string {
-	return string(must(sub.NextMsgWithContext(b.Ctx)).Data)
+	return string(assert.Must(sub.NextMsgWithContext(b.Ctx)).Data)
 }
 
 var allow = schema.Reply{Decision: schema.Allow}
@@ -58,10 +59,10 @@ func TestAnApprovalIsDecidedOnceHoweverOftenItIsAsked(t *testing.T) {
 	whole.Command = "make all"
 	event := b.Cut("s", "j", request("a"), whole)
 	for range 3 {
-		equal(t, b.reply(b.ask(event)), `{"approval":"a","decision":"allow","by":"bot","reason":"sjmake all"}`)
+		assert.Equal(t, b.reply(b.ask(event)), `{"approval":"a","decision":"allow","by":"bot","reason":"sjmake all"}`)
 	}
-	equal(t, calls.Load(), 1)
-	equal(t, b.stored(), 0)
+	assert.Equal(t, calls.Load(), 1)
+	assert.Equal(t, b.stored(), 0)
 }
 
 func TestASlowApproverDefersAndDecidesThroughTheInbox(t *testing.T) {
@@ -71,10 +72,10 @@ func TestASlowApproverDefersAndDecidesThroughTheInbox(t *testing.T) {
 		return <-person, nil
 	})
 	event := b.Event("s", "j", request("a"))
-	equal(t, b.reply(b.ask(event)), "defer")
-	equal(t, b.reply(b.ask(event)), "defer")
+	assert.Equal(t, b.reply(b.ask(event)), "defer")
+	assert.Equal(t, b.reply(b.ask(event)), "defer")
 	person <- allow
-	equal(t, string(b.Input(subjects.Decide, "s", 0).Data), `{"approval":"a","decision":"allow"}`)
+	assert.Equal(t, string(b.Input(subjects.Decide, "s", 0).Data), `{"approval":"a","decision":"allow"}`)
 }
 
 func TestAnApproversContextEndsWithItsApproval(t *testing.T) {
@@ -95,10 +96,10 @@ func TestAnApproversContextEndsWithItsApproval(t *testing.T) {
 		soon.Deadline = time.Now().Add(200 * time.Millisecond)
 		b.ask(b.Event("s", "j", soon))
 		time.Sleep(300 * time.Millisecond)
-		ok(t, b.Ctx.Err())
+		assert.OK(t, b.Ctx.Err())
 	}
 	is(t, <-ended, context.DeadlineExceeded)
-	equal(t, b.stored(), 0)
+	assert.Equal(t, b.stored(), 0)
 }
 
 func TestOnlyAValidDecisionOnAWholeRequestIsSent(t *testing.T) {
@@ -132,17 +133,17 @@ func TestOnlyAValidDecisionOnAWholeRequestIsSent(t *testing.T) {
 	b.reply(b.ask(b.Event("s", "j", request("fine"))))
 	for _, sub := range silent {
 		n, _, _ := sub.Pending()
-		equal(t, n, 0)
+		assert.Equal(t, n, 0)
 	}
-	equal(t, b.stored(), 0)
+	assert.Equal(t, b.stored(), 0)
 }
 
 func TestAReplyGoesOnlyToAnInbox(t *testing.T) {
 	b := setup(t)
 	serve(t, b.c, client.ApprovalOptions{}, func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
-	ok(t, b.Conn.PublishRequest(b.Prefix.Approval("s"), "codex.decide.other", b.Body(b.Event("s", "j", request("a")))))
+	assert.OK(t, b.Conn.PublishRequest(b.Prefix.Approval("s"), "codex.decide.other", b.Body(b.Event("s", "j", request("a")))))
 	b.Input(subjects.Decide, "s", 0)
-	equal(t, b.stored(), 1)
+	assert.Equal(t, b.stored(), 1)
 }
 
 func TestPendingApprovalsAreTakenUpAFewAtATime(t *testing.T) {
@@ -167,5 +168,5 @@ func TestPendingApprovalsAreTakenUpAFewAtATime(t *testing.T) {
 		return allow, nil
 	})
 	b.Input(subjects.Decide, "s", pending-1)
-	equal(t, calls.Load(), pending)
+	assert.Equal(t, calls.Load(), pending)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -36,26 +37,12 @@ func setup(t *testing.T, options ...client.Option) *bench {
 	b := &bench{t: t, server: natstest.New(t)}
 	b.Fleet, b.proxy = clienttest.New(t, b.server.URL()), natstest.NewProxy(t, b.server.Addr())
 	b.nc = natstest.Connect(t, b.proxy.URL())
-	b.c = must(client.New(b.nc, append([]client.Option{client.WithSilence(100 * time.Millisecond)}, options...)...))
+	b.c = assert.Must(client.New(b.nc, append([]client.Option{client.WithSilence(100 * time.Millisecond)}, options...)...))
 	return b
 }
 
 // patient leaves silence out of it, so that a test shows another way to work.
 var patient = client.WithSilence(time.Hour)
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func is(t *testing.T, err, want error, mentions ...string) {
 	t.Helper()
@@ -66,13 +53,6 @@ func is(t *testing.T, err, want error, mentions ...string) {
 		if !strings.Contains(err.Error(), text) {
 			t.Fatalf("%q does not mention %q", err, text)
 		}
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %.300v, want %.300v", any(got), any(want))
 	}
 }
 
@@ -115,19 +95,19 @@ func transcript(t *testing.T, events iter.Seq2[client.Event, error], want string
 func (b *bench) run(job schema.Job) *client.Run {
 	b.t.Helper()
 	run, err := b.c.Run(b.Ctx, "s", job)
-	ok(b.t, err)
+	assert.OK(b.t, err)
 	b.t.Cleanup(run.Close)
 	return run
 }
 
 // count returns a function that says how many messages a subject has carried.
 func (b *bench) count(subject string) func() int {
-	sub := must(b.Conn.SubscribeSync(subject))
-	ok(b.t, b.Conn.Flush())
+	sub := assert.Must(b.Conn.SubscribeSync(subject))
+	assert.OK(b.t, b.Conn.Flush())
 	return func() int {
-		ok(b.t, errors.Join(b.nc.Flush(), b.Conn.Flush()))
+		assert.OK(b.t, errors.Join(b.nc.Flush(), b.Conn.Flush()))
 		n, _, err := sub.Pending()
-		ok(b.t, err)
+		assert.OK(b.t, err)
 		return n
 	}
 }
@@ -145,7 +125,7 @@ func finished(ref client.Ref, text string) schema.Data {
 func TestImportsNeitherTheServerNorTheWorker(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/turnbridge/turnbridge/"
-	packages := strings.Fields(string(must(exec.Command("go", "list", "-deps", ".").Output())))
+	packages := strings.Fields(string(assert.Must(exec.Command("go", "list", "-deps", ".").Output())))
 	if !slices.Contains(packages, "github.com/nats-io/nats.go") {
 		t.Fatalf("go list gave %q", packages)
 	}

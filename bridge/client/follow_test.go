@@ -18,6 +18,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
@@ -33,9 +34,9 @@ func TestRunsCostNoJetStreamCall(t *testing.T) {
 	}
 	for i, run := range runs {
 		transcript(t, run.Events(b.Ctx), fmt.Sprintf("session.restored ( %d )%d", i, i))
-		equal(t, must(run.Wait(b.Ctx)).Text, strconv.Itoa(i))
+		assert.Equal(t, assert.Must(run.Wait(b.Ctx)).Text, strconv.Itoa(i))
 	}
-	equal(t, calls(), 0)
+	assert.Equal(t, calls(), 0)
 }
 
 // readers gives each way of reading a job that is about to run.
@@ -50,7 +51,7 @@ func readers(t *testing.T, test func(*bench, client.Ref, iter.Seq2[client.Event,
 		})
 		t.Run("follow "+id, func(t *testing.T) {
 			b := setup(t, options...)
-			ref := must(b.c.Submit(b.Ctx, "s", job))
+			ref := assert.Must(b.c.Submit(b.Ctx, "s", job))
 			test(b, ref, b.c.Follow(b.Ctx, ref, client.Cursor{}))
 		})
 	}
@@ -61,8 +62,8 @@ func TestResentLateAndForeignMessagesAreDropped(t *testing.T) {
 		b.Emit("s", ref.ID, started(ref))
 		a := b.Event("s", ref.ID, token("a"))
 		b.Publish(a, a)
-		ok(b.t, b.Conn.Publish("codex.events.s.token.message", []byte(`{"stream":"X","seq":1}`)))
-		ok(b.t, b.Conn.Publish("codex.events.s.token.message", b.Body(b.Event("elsewhere", ref.ID, finished(ref, "forged")))))
+		assert.OK(b.t, b.Conn.Publish("codex.events.s.token.message", []byte(`{"stream":"X","seq":1}`)))
+		assert.OK(b.t, b.Conn.Publish("codex.events.s.token.message", b.Body(b.Event("elsewhere", ref.ID, finished(ref, "forged")))))
 		b.Emit("s", "other", finished(client.Ref{Seq: 99}, "not ours"))
 		late, result := b.Event("s", ref.ID, token("late")), b.Event("s", ref.ID, finished(ref, "ab"))
 		b.NewOwner("s")
@@ -79,14 +80,14 @@ func TestAGapIsFilledFromTheStream(t *testing.T) {
 			run := b.run(hello)
 			for i, data := range []schema.Data{started(run.Ref), token("a"), token("b"), token("c"), finished(run.Ref, "abc")} {
 				if i == lose[0] {
-					ok(t, b.nc.Flush())
+					assert.OK(t, b.nc.Flush())
 					b.proxy.Refuse()
 				}
 				b.Emit("s", run.Ref.ID, data)
 				if i+1 == lose[1] {
 					b.proxy.Resume()
 					for b.nc.FlushTimeout(time.Second) != nil {
-						ok(t, b.Ctx.Err())
+						assert.OK(t, b.Ctx.Err())
 					}
 				}
 			}
@@ -119,9 +120,9 @@ func TestNothingIsLostOrRepeatedThroughCutsAndRestarts(t *testing.T) {
 			b.Emit("s", ref.ID, token(text))
 			switch {
 			case i == 300:
-				ok(b.t, b.server.Restart())
+				assert.OK(b.t, b.server.Restart())
 				for b.Conn.FlushTimeout(time.Second) != nil {
-					ok(b.t, b.Ctx.Err())
+					assert.OK(b.t, b.Ctx.Err())
 				}
 			case i%70 == 0:
 				b.proxy.Cut()
@@ -130,7 +131,7 @@ func TestNothingIsLostOrRepeatedThroughCutsAndRestarts(t *testing.T) {
 		}
 		b.Emit("s", ref.ID, finished(ref, strings.Join(tokens, "")))
 		reading.Wait()
-		ok(b.t, err)
+		assert.OK(b.t, err)
 		transcript(b.t, func(yield func(client.Event, error) bool) {
 			for _, e := range got {
 				yield(e, nil)
@@ -151,19 +152,19 @@ func TestASlowReaderLosesNothingAndHoldsUpNobody(t *testing.T) {
 
 func TestADeletedConsumerIsReplaced(t *testing.T) {
 	b := setup(t, client.WithAttempt(300*time.Millisecond))
-	ref := must(b.c.Submit(b.Ctx, "s", hello))
+	ref := assert.Must(b.c.Submit(b.Ctx, "s", hello))
 	b.Emit("s", ref.ID, started(ref))
 	var words []string
 	for event, err := range b.c.Follow(b.Ctx, ref, client.Cursor{}) {
-		ok(t, err)
+		assert.OK(t, err)
 		if words = append(words, brief(event)); len(words) == 1 {
 			for name := range b.Events.ConsumerNames(b.Ctx).Name() {
-				ok(t, b.Events.DeleteConsumer(b.Ctx, name))
+				assert.OK(t, b.Events.DeleteConsumer(b.Ctx, name))
 			}
 			b.Emit("s", ref.ID, token("a"), finished(ref, "a"))
 		}
 	}
-	equal(t, strings.Join(words, " "), "( a )a")
+	assert.Equal(t, strings.Join(words, " "), "( a )a")
 }
 
 func TestAReaderGoesOnFromAnyStoredCursor(t *testing.T) {
@@ -177,7 +178,7 @@ func TestAReaderGoesOnFromAnyStoredCursor(t *testing.T) {
 				Cursor client.Cursor
 			}
 			var saved place
-			ok(b.t, json.Unmarshal(must(json.Marshal(place{ref, event.Cursor})), &saved))
+			assert.OK(b.t, json.Unmarshal(assert.Must(json.Marshal(place{ref, event.Cursor})), &saved))
 			transcript(b.t, b.c.Follow(b.Ctx, saved.Ref, saved.Cursor), strings.Join(words[i+1:], " "))
 		}
 	}, patient)
@@ -188,7 +189,7 @@ func TestARunGoesOnWhereItsLoopStopped(t *testing.T) {
 	run := b.run(hello)
 	b.Turn("s", run.Ref.ID, run.Ref.Seq, "a", "b")
 	for event, err := range run.Events(b.Ctx) {
-		if ok(t, err); brief(event) == "a" {
+		if assert.OK(t, err); brief(event) == "a" {
 			break
 		}
 	}
@@ -232,7 +233,7 @@ func TestADuplicateFollowsTheOriginalAndAConflictNever(t *testing.T) {
 			for _, source := range []string{"event", "look-up"} {
 				t.Run(fmt.Sprint(way, " ", code, " by ", source), func(t *testing.T) {
 					b := setup(t)
-					first, submitted := must(b.c.Submit(b.Ctx, "s", job)), time.Now()
+					first, submitted := assert.Must(b.c.Submit(b.Ctx, "s", job)), time.Now()
 					again := job
 					if code == schema.CodeIDConflict {
 						again.Prompt = "y"
@@ -248,12 +249,12 @@ func TestADuplicateFollowsTheOriginalAndAConflictNever(t *testing.T) {
 					}
 					if code == schema.CodeDuplicate {
 						transcript(t, read(b, run), "( a )a")
-						equal(t, must(b.c.Wait(b.Ctx, run.Ref)).Text, "a")
+						assert.Equal(t, assert.Must(b.c.Wait(b.Ctx, run.Ref)).Text, "a")
 						return
 					}
 					events, err := collect(read(b, run))
 					is(t, err, client.ErrConflict)
-					equal(t, len(events), 0)
+					assert.Equal(t, len(events), 0)
 					_, err = b.c.Wait(b.Ctx, run.Ref)
 					is(t, err, client.ErrConflict)
 				})
@@ -266,7 +267,7 @@ func TestARejectedJobHasOnlyItsResult(t *testing.T) {
 	readers(t, func(b *bench, ref client.Ref, events iter.Seq2[client.Event, error]) {
 		b.Emit("s", ref.ID, &schema.TurnFinished{Status: schema.Failed, Error: schema.Errorf(schema.CodeForbidden, "no"), Seq: ref.Seq})
 		transcript(b.t, events, ")")
-		equal(b.t, must(b.c.Wait(b.Ctx, ref)).Error.Code, schema.CodeForbidden)
+		assert.Equal(b.t, assert.Must(b.c.Wait(b.Ctx, ref)).Error.Code, schema.CodeForbidden)
 	}, patient)
 }
 
@@ -275,14 +276,14 @@ func TestAResultIsFetchedWhole(t *testing.T) {
 	run, text := b.run(hello), strings.Repeat("é", 1<<20)
 	cut := b.Cut("s", run.Ref.ID, finished(run.Ref, "é"), finished(run.Ref, text))
 	b.Publish(cut)
-	equal(t, must(run.Wait(b.Ctx)).Text, text)
-	equal(t, must(b.c.Wait(b.Ctx, client.Ref{Session: "s", ID: run.Ref.ID})).Text, text)
+	assert.Equal(t, assert.Must(run.Wait(b.Ctx)).Text, text)
+	assert.Equal(t, assert.Must(b.c.Wait(b.Ctx, client.Ref{Session: "s", ID: run.Ref.ID})).Text, text)
 
 	event := transcript(t, b.c.Follow(b.Ctx, run.Ref, client.Cursor{}), ")é")[0]
-	whole := must(b.c.Expand(b.Ctx, event))
-	equal(t, brief(whole), ")"+text)
-	equal(t, whole.Data.Shared().Truncated, false)
-	equal(t, brief(event), ")é")
+	whole := assert.Must(b.c.Expand(b.Ctx, event))
+	assert.Equal(t, brief(whole), ")"+text)
+	assert.Equal(t, whole.Data.Shared().Truncated, false)
+	assert.Equal(t, brief(event), ")é")
 
 	_, err := b.c.Fetch(b.Ctx, cut.Dataref+"x")
 	is(t, err, client.ErrNotFound)
@@ -299,7 +300,7 @@ func TestAResultOutlivesItsEvents(t *testing.T) {
 		return schema.JobStatus{State: schema.Finished, Seq: 1, Submitted: time.Now(), Result: &schema.TurnFinished{Text: "kept"}}
 	})
 	old := client.Ref{Session: "s", ID: "old"}
-	equal(t, must(b.c.Wait(b.Ctx, old)).Text, "kept")
+	assert.Equal(t, assert.Must(b.c.Wait(b.Ctx, old)).Text, "kept")
 	transcript(t, b.c.Follow(b.Ctx, old, client.Cursor{}), ")kept")
 	_, err := b.c.Wait(b.Ctx, client.Ref{Session: "s", ID: "misspelt"})
 	is(t, err, client.ErrNotFound)
@@ -321,13 +322,13 @@ func TestAJobIsSubmittedAndFollowedThroughAnElection(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.NewCluster(t)
 	f := clienttest.New(t, cluster.URL())
-	c := must(client.New(natstest.Connect(t, cluster.URL()), client.WithSilence(100*time.Millisecond), client.WithAttempt(time.Second)))
-	first := must(c.Run(f.Ctx, "s", hello))
+	c := assert.Must(client.New(natstest.Connect(t, cluster.URL()), client.WithSilence(100*time.Millisecond), client.WithAttempt(time.Second)))
+	first := assert.Must(c.Run(f.Ctx, "s", hello))
 	defer first.Close()
 	f.Emit("s", first.Ref.ID, started(first.Ref), token("a"))
 	cluster.StreamLeader(f.Prefix.InboxStream()).Stop()
-	second := must(c.Submit(f.Ctx, "s", hello))
-	equal(t, second.Seq, first.Ref.Seq+1)
+	second := assert.Must(c.Submit(f.Ctx, "s", hello))
+	assert.Equal(t, second.Seq, first.Ref.Seq+1)
 	f.Emit("s", first.Ref.ID, token("b"), finished(first.Ref, "ab"))
 	transcript(t, first.Events(f.Ctx), "( a b )ab")
 	transcript(t, c.Follow(f.Ctx, first.Ref, client.Cursor{}), "( a b )ab")

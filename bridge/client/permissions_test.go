@@ -12,6 +12,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
@@ -42,29 +43,29 @@ func TestLeastPrivilegeUsers(t *testing.T) {
 	connect := func(name string) (*client.Client, *nats.Conn) {
 		nc := natstest.Connect(t, s.URL(), nats.UserInfo(name, name), nats.CustomInboxPrefix("_INBOX_"+name),
 			nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
-		return must(client.New(nc, client.WithAttempt(time.Hour), client.WithRetry(time.Hour))), nc
+		return assert.Must(client.New(nc, client.WithAttempt(time.Hour), client.WithRetry(time.Hour))), nc
 	}
 
 	runner, nc := connect("runner")
-	run := must(runner.Run(b.Ctx, "s", hello))
+	run := assert.Must(runner.Run(b.Ctx, "s", hello))
 	large := string(make([]byte, 2<<20))
 	cut := b.Cut("s", run.Ref.ID, finished(run.Ref, ""), finished(run.Ref, large))
 	b.Publish(cut)
-	equal(t, must(run.Wait(b.Ctx)).Text, large)
+	assert.Equal(t, assert.Must(run.Wait(b.Ctx)).Text, large)
 	transcript(t, runner.Follow(b.Ctx, client.Ref{Session: "s", ID: run.Ref.ID}, client.Cursor{}), ")")
-	must(runner.SubmitBatch(b.Ctx, slices.Repeat([]client.Submission{{Session: "s", Job: hello}}, 3), nil))
-	ok(t, nc.Flush())
-	ok(t, nc.LastError())
+	assert.Must(runner.SubmitBatch(b.Ctx, slices.Repeat([]client.Submission{{Session: "s", Job: hello}}, 3), nil))
+	assert.OK(t, nc.Flush())
+	assert.OK(t, nc.LastError())
 
 	c, nc := connect("approver")
 	serve(t, c, client.ApprovalOptions{Session: "s", DeferAfter: time.Hour},
 		func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
-	equal(t, b.reply(b.ask(b.Event("s", "j", request("a")))), `{"approval":"a","decision":"allow"}`)
-	ok(t, nc.LastError())
+	assert.Equal(t, b.reply(b.ask(b.Event("s", "j", request("a")))), `{"approval":"a","decision":"allow"}`)
+	assert.OK(t, nc.LastError())
 
 	// No attempt times out, so each denial must be noticed as it comes.
 	sender, _ := connect("sender")
-	ref := must(sender.Submit(b.Ctx, "s", hello))
+	ref := assert.Must(sender.Submit(b.Ctx, "s", hello))
 	for range 2 {
 		_, err := sender.Submit(b.Ctx, "other", hello)
 		is(t, err, client.ErrDenied, "codex.turn.other")
@@ -75,5 +76,5 @@ func TestLeastPrivilegeUsers(t *testing.T) {
 	is(t, err, client.ErrDenied, "CODEX_DATA")
 	err = sender.ServeApprovals(b.Ctx, client.ApprovalOptions{}, func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
 	is(t, err, client.ErrDenied, "codex.approval")
-	ok(t, b.Ctx.Err())
+	assert.OK(t, b.Ctx.Err())
 }

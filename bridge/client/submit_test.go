@@ -16,9 +16,10 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/inbox"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
-func (b *bench) stored() uint64 { return must(b.Inbox.Info(b.Ctx)).State.Msgs }
+func (b *bench) stored() uint64 { return assert.Must(b.Inbox.Info(b.Ctx)).State.Msgs }
 
 // resumeAfter mends the proxy once the client has sent that many more messages.
 func (b *bench) resumeAfter(messages uint64) {
@@ -34,24 +35,24 @@ func (b *bench) resumeAfter(messages uint64) {
 func TestInputsReachTheInboxAsTheWorkerReadsThem(t *testing.T) {
 	b := setup(t)
 	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-	ref := must(b.c.Submit(client.WithTraceparent(b.Ctx, parent), "s", schema.Job{Prompt: "{not <json>"}))
+	ref := assert.Must(b.c.Submit(client.WithTraceparent(b.Ctx, parent), "s", schema.Job{Prompt: "{not <json>"}))
 	msg := b.Input(subjects.Turn, "s", 0)
 	job, env, err := schema.ParseJob(schema.Header(msg.Header), msg.Data)
-	ok(t, err)
-	equal(t, job.Prompt+"|"+job.ID, "{not <json>|")
-	equal(t, env, schema.Envelope{Traceparent: parent, Digest: ref.Digest})
-	equal(t, ref.ID, schema.SeqID(msg.Sequence))
-	equal(t, must(b.c.Submit(b.Ctx, "s", schema.Job{Prompt: "{not <json>"})).Seq, ref.Seq+1)
+	assert.OK(t, err)
+	assert.Equal(t, job.Prompt+"|"+job.ID, "{not <json>|")
+	assert.Equal(t, env, schema.Envelope{Traceparent: parent, Digest: ref.Digest})
+	assert.Equal(t, ref.ID, schema.SeqID(msg.Sequence))
+	assert.Equal(t, assert.Must(b.c.Submit(b.Ctx, "s", schema.Job{Prompt: "{not <json>"})).Seq, ref.Seq+1)
 
-	equal(t, must(b.c.Steer(b.Ctx, "s", schema.Message{Text: "left"})).ID, "seq-3")
-	equal(t, must(b.c.Mail(b.Ctx, "s", schema.Message{Text: "hi", ID: "m1"})), client.Receipt{ID: "m1", Seq: 4})
-	must(b.c.Cancel(b.Ctx, "s", schema.Cancel{Job: ref.ID}))
-	must(b.c.Decide(b.Ctx, "s", schema.Reply{Approval: "a1", Decision: schema.Deny}))
+	assert.Equal(t, assert.Must(b.c.Steer(b.Ctx, "s", schema.Message{Text: "left"})).ID, "seq-3")
+	assert.Equal(t, assert.Must(b.c.Mail(b.Ctx, "s", schema.Message{Text: "hi", ID: "m1"})), client.Receipt{ID: "m1", Seq: 4})
+	assert.Must(b.c.Cancel(b.Ctx, "s", schema.Cancel{Job: ref.ID}))
+	assert.Must(b.c.Decide(b.Ctx, "s", schema.Reply{Approval: "a1", Decision: schema.Deny}))
 	for kind, want := range map[subjects.Kind]string{
 		subjects.Steer: `{"text":"left"}`, subjects.Mail: `{"text":"hi","id":"m1"}`,
 		subjects.Cancel: `{"job":"seq-1"}`, subjects.Decide: `{"approval":"a1","decision":"deny"}`,
 	} {
-		equal(t, string(b.Input(kind, "s", 0).Data), want)
+		assert.Equal(t, string(b.Input(kind, "s", 0).Data), want)
 	}
 }
 
@@ -74,7 +75,7 @@ func TestBadInputIsRefusedBeforeItIsSent(t *testing.T) {
 	is(t, err, client.ErrInvalid, "text")
 	_, err = b.c.Decide(b.Ctx, "s", schema.Reply{Decision: schema.Allow})
 	is(t, err, client.ErrInvalid, "approval")
-	equal(t, b.stored(), 0)
+	assert.Equal(t, b.stored(), 0)
 }
 
 func TestEverySizeNearTheLimitIsStoredOrTooLarge(t *testing.T) {
@@ -95,7 +96,7 @@ func TestEverySizeNearTheLimitIsStoredOrTooLarge(t *testing.T) {
 
 func TestAMissingStreamIsNamed(t *testing.T) {
 	b := setup(t)
-	c := must(client.New(b.nc, client.WithPrefix("other"), client.WithAttempt(time.Second)))
+	c := assert.Must(client.New(b.nc, client.WithPrefix("other"), client.WithAttempt(time.Second)))
 	_, err := c.Submit(b.Ctx, "s", hello)
 	is(t, err, client.ErrNoStream, "OTHER_INBOX")
 	_, err = collect(c.Watch(b.Ctx, client.WatchOptions{Replay: true}))
@@ -111,14 +112,14 @@ func TestAMissingStreamIsNamed(t *testing.T) {
 
 func TestAFullInboxRefusesJobsButNotCancels(t *testing.T) {
 	b := setup(t)
-	must(b.c.Submit(b.Ctx, "s", schema.Job{Prompt: strings.Repeat("x", 9000)}))
+	assert.Must(b.c.Submit(b.Ctx, "s", schema.Job{Prompt: strings.Repeat("x", 9000)}))
 	config := b.Inbox.CachedInfo().Config
 	config.MaxBytes = 10_000
-	must(b.JS.UpdateStream(b.Ctx, config))
-	equal(t, must(inbox.Gate(b.Ctx, b.Store, config.MaxBytes)), true)
+	assert.Must(b.JS.UpdateStream(b.Ctx, config))
+	assert.Equal(t, assert.Must(inbox.Gate(b.Ctx, b.Store, config.MaxBytes)), true)
 	_, err := b.c.Submit(b.Ctx, "s", hello)
 	is(t, err, client.ErrQueueFull)
-	must(b.c.Cancel(b.Ctx, "s", schema.Cancel{}))
+	assert.Must(b.c.Cancel(b.Ctx, "s", schema.Cancel{}))
 }
 
 func TestALostReceiptStoresTheJobOnce(t *testing.T) {
@@ -126,9 +127,9 @@ func TestALostReceiptStoresTheJobOnce(t *testing.T) {
 	sent := b.count("codex.turn.s")
 	b.proxy.Pause()
 	b.resumeAfter(3) // the job, the question whether its stream exists, and the job again
-	equal(t, must(b.c.Submit(b.Ctx, "s", hello)).Seq, 1)
-	equal(t, sent() >= 2, true)
-	equal(t, b.stored(), 1)
+	assert.Equal(t, assert.Must(b.c.Submit(b.Ctx, "s", hello)).Seq, 1)
+	assert.Equal(t, sent() >= 2, true)
+	assert.Equal(t, b.stored(), 1)
 }
 
 func TestNothingIsLeftToSendAfterGivingUp(t *testing.T) {
@@ -140,8 +141,8 @@ func TestNothingIsLeftToSendAfterGivingUp(t *testing.T) {
 	is(t, err, client.ErrUnconfirmed)
 	b.proxy.Resume()
 	<-up
-	ok(t, b.nc.Flush())
-	equal(t, b.stored(), 0)
+	assert.OK(t, b.nc.Flush())
+	assert.Equal(t, b.stored(), 0)
 
 	ended, cancel := context.WithCancel(b.Ctx)
 	cancel()
@@ -171,12 +172,12 @@ func TestABatchIsStoredOnceAndInOrderThroughCuts(t *testing.T) {
 			b.resumeAfter(window + 1)
 		}
 	})
-	ok(t, err)
-	equal(t, reported, len(jobs))
-	equal(t, b.stored(), uint64(len(jobs)))
+	assert.OK(t, err)
+	assert.Equal(t, reported, len(jobs))
+	assert.Equal(t, b.stored(), uint64(len(jobs)))
 	for i, ref := range refs {
-		equal(t, ref.Seq, uint64(i+1))
-		equal(t, ref.Digest, schema.Digest(must(b.Inbox.At(b.Ctx, ref.Seq)).Data))
+		assert.Equal(t, ref.Seq, uint64(i+1))
+		assert.Equal(t, ref.Digest, schema.Digest(assert.Must(b.Inbox.At(b.Ctx, ref.Seq)).Data))
 	}
 }
 
@@ -188,32 +189,32 @@ func TestABatchNamesTheJobThatStoppedIt(t *testing.T) {
 	jobs[700].Job.Mode = "wild"
 	_, err := b.c.SubmitBatch(b.Ctx, jobs, nil)
 	is(t, err, client.ErrInvalid, "job 701", "mode")
-	equal(t, b.stored(), 0)
+	assert.Equal(t, b.stored(), 0)
 
 	jobs[700].Job.Mode = ""
 	refs, err := b.c.SubmitBatch(b.Ctx, jobs, nil)
 	is(t, err, client.ErrQueueFull)
-	equal(t, errors.As(err, &stopped), true)
-	equal(t, stopped.Index, clienttest.QueueLimit)
+	assert.Equal(t, errors.As(err, &stopped), true)
+	assert.Equal(t, stopped.Index, clienttest.QueueLimit)
 	for i, ref := range refs {
-		equal(t, ref.Seq != 0, i < stopped.Index)
+		assert.Equal(t, ref.Seq != 0, i < stopped.Index)
 	}
-	equal(t, len(must(b.c.SubmitBatch(b.Ctx, nil, nil))), 0)
+	assert.Equal(t, len(assert.Must(b.c.SubmitBatch(b.Ctx, nil, nil))), 0)
 }
 
 func TestABatchSaysWhenAJobWasOvertaken(t *testing.T) {
 	b := setup(t)
 	// As when a leader is elected in mid-window: the second job is refused once.
-	ok(t, b.JS.DeleteStream(b.Ctx, b.Prefix.InboxStream()))
+	assert.OK(t, b.JS.DeleteStream(b.Ctx, b.Prefix.InboxStream()))
 	seq := 0
-	must(b.Conn.Subscribe("codex.turn.*", func(msg *nats.Msg) {
+	assert.Must(b.Conn.Subscribe("codex.turn.*", func(msg *nats.Msg) {
 		if seq++; seq == 2 {
 			_ = msg.Respond([]byte(`{"error":{"code":503,"err_code":10008}}`))
 		} else if msg.Header.Get(jetstream.MsgIDHeader) != "" {
 			_ = msg.Respond([]byte(`{"seq":` + strconv.Itoa(seq) + `}`))
 		}
 	}))
-	ok(t, b.Conn.Flush())
+	assert.OK(t, b.Conn.Flush())
 	_, err := b.c.SubmitBatch(b.Ctx, batch(3, 1), nil)
 	is(t, err, client.ErrReordered, "job 2")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
 func TestALiveWatchStartsWhenItIsCalled(t *testing.T) {
@@ -20,14 +21,14 @@ func TestALiveWatchStartsWhenItIsCalled(t *testing.T) {
 	b.Emit("s", "j", token("a"))
 	got := ""
 	for event, err := range events {
-		ok(t, err)
+		assert.OK(t, err)
 		if got += brief(event); len(got) > 1 {
 			break
 		}
 		b.proxy.Cut()
 		b.Emit("other", "j", token("b"))
 	}
-	equal(t, got, "ab")
+	assert.Equal(t, got, "ab")
 }
 
 func TestAReplayIsFilteredOrderedAndResumable(t *testing.T) {
@@ -49,7 +50,7 @@ func TestAReplayIsFilteredOrderedAndResumable(t *testing.T) {
 	for _, id := range []string{"w2", "w1", "w2"} {
 		b.Publish(schema.Event{ID: id, Source: "w", Type: schema.TypeWorkerStarted, Session: subjects.NoSession, Data: &schema.WorkerStarted{}})
 	}
-	must(b.Events.Put(b.Ctx, "codex.events.s.token.message", nil))
+	assert.Must(b.Events.Put(b.Ctx, "codex.events.s.token.message", nil))
 
 	all := replay(client.WatchOptions{}, "a t b )a worker.started worker.started")
 	replay(client.WatchOptions{After: all[1].Cursor, Type: "turn.*"}, ")a")
@@ -73,13 +74,13 @@ func TestAReplayReadsOnlyALittleAheadOfItsReader(t *testing.T) {
 	}
 	read := uint64(0)
 	for _, err := range b.c.Watch(b.Ctx, client.WatchOptions{Replay: true, StopAtEnd: true}) {
-		ok(t, err)
-		ok(t, b.nc.Flush())
+		assert.OK(t, err)
+		assert.OK(t, b.nc.Flush())
 		if read++; b.nc.Stats().InBytes > read*size+6<<20 {
 			t.Fatalf("%d bytes came for %d events", b.nc.Stats().InBytes, read)
 		}
 	}
-	equal(t, read, events)
+	assert.Equal(t, read, events)
 }
 
 func TestLookUpsPageAndFailClearly(t *testing.T) {
@@ -94,17 +95,17 @@ func TestLookUpsPageAndFailClearly(t *testing.T) {
 			"2": {Items: []schema.SessionSummary{{Session: "b"}}},
 		}[q.Next]
 	})
-	sessions := must(collect(b.c.Sessions(b.Ctx)))
-	equal(t, len(sessions), 2)
-	equal(t, sessions[1].Session, "b")
+	sessions := assert.Must(collect(b.c.Sessions(b.Ctx)))
+	assert.Equal(t, len(sessions), 2)
+	assert.Equal(t, sessions[1].Session, "b")
 
 	clienttest.Answer(b.Fleet, subjects.LookupApprovals, func(schema.ListQuery) any { return schema.Page[int]{Next: "stuck"} })
 	if _, err := collect(b.c.Approvals(b.Ctx, "")); err == nil {
 		t.Fatal("a list without end gave no error")
 	}
 
-	files := must(b.JS.CreateOrUpdateObjectStore(b.Ctx, jetstream.ObjectStoreConfig{Bucket: b.Prefix.FilesBucket()}))
-	must(files.PutString(b.Ctx, "p", "diff --git"))
+	files := assert.Must(b.JS.CreateOrUpdateObjectStore(b.Ctx, jetstream.ObjectStoreConfig{Bucket: b.Prefix.FilesBucket()}))
+	assert.Must(files.PutString(b.Ctx, "p", "diff --git"))
 	clienttest.Answer(b.Fleet, subjects.LookupSession, func(q schema.SessionQuery) any {
 		return map[string]any{
 			"changed": schema.SessionSummary{Repo: "r", Patch: subjects.Dataref(b.Prefix.FilesBucket(), "p")},
@@ -112,8 +113,8 @@ func TestLookUpsPageAndFailClearly(t *testing.T) {
 			"plain":   schema.SessionSummary{},
 		}[q.Session]
 	})
-	equal(t, string(must(b.c.Patch(b.Ctx, "changed"))), "diff --git")
-	equal(t, string(must(b.c.Patch(b.Ctx, "clean"))), "")
+	assert.Equal(t, string(assert.Must(b.c.Patch(b.Ctx, "changed"))), "diff --git")
+	assert.Equal(t, string(assert.Must(b.c.Patch(b.Ctx, "clean"))), "")
 	_, err = b.c.Patch(b.Ctx, "plain")
 	is(t, err, client.ErrNotFound, "no checkout")
 	_, err = b.c.Patch(b.Ctx, "unknown")

@@ -16,6 +16,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
@@ -52,14 +53,14 @@ func exampleFleet() (nc *nats.Conn, stop func()) {
 
 func withWorker(t testing.TB, options ...natstest.Option) (*bridgetest.Env, *client.Client, context.Context) {
 	env := bridgetest.Fake(t, options...)
-	return env, must(client.New(env.Conn)), env.Context()
+	return env, assert.Must(client.New(env.Conn)), env.Context()
 }
 
 func say(text string) schema.Job { return schema.Job{Prompt: script.Say(text)} }
 
 func streamed(t *testing.T, events []client.Event) (text string) {
 	t.Helper()
-	equal(t, events[len(events)-1].Type, schema.TypeTurnFinished)
+	assert.Equal(t, events[len(events)-1].Type, schema.TypeTurnFinished)
 	for _, event := range events {
 		if data, isToken := event.Data.(*schema.TokenMessage); isToken {
 			text += data.Text
@@ -72,12 +73,12 @@ func TestWorkerRunsManyJobsEachWithItsOwnAnswer(t *testing.T) {
 	t.Parallel()
 	env, _, ctx := withWorker(t)
 	env.Start()
-	c := must(client.New(env.Conn, patient))
+	c := assert.Must(client.New(env.Conn, patient))
 	var runs sync.WaitGroup
 	for i := range 60 {
 		runs.Go(func() {
 			want := fmt.Sprint("answer ", i)
-			run := must(c.Run(ctx, fmt.Sprint("s", i%3), say(want)))
+			run := assert.Must(c.Run(ctx, fmt.Sprint("s", i%3), say(want)))
 			if result, err := run.Wait(ctx); err != nil || result.Text != want {
 				t.Errorf("got %+v and %v, want %q", result, err, want)
 			}
@@ -93,22 +94,22 @@ func TestWorkerTellsDuplicatesFromConflicts(t *testing.T) {
 	first, other := say("first"), say("other")
 	first.ID, other.ID = "j", "j"
 	// All three wait in the queue, and then each comes again after the result.
-	queued := []*client.Run{must(c.Run(ctx, "s", first)), must(c.Run(ctx, "s", first)), must(c.Run(ctx, "s", other))}
+	queued := []*client.Run{assert.Must(c.Run(ctx, "s", first)), assert.Must(c.Run(ctx, "s", first)), assert.Must(c.Run(ctx, "s", other))}
 	worker := env.Start()
 	check := func(runs ...*client.Run) {
 		t.Helper()
 		for _, run := range runs[:len(runs)-1] {
-			equal(t, streamed(t, must(collect(run.Events(ctx)))), "first")
+			assert.Equal(t, streamed(t, assert.Must(collect(run.Events(ctx)))), "first")
 		}
 		_, err := runs[len(runs)-1].Wait(ctx)
 		is(t, err, client.ErrConflict)
 	}
 	check(queued...)
-	check(must(c.Run(ctx, "s", first)), must(c.Run(ctx, "s", other)))
+	check(assert.Must(c.Run(ctx, "s", first)), assert.Must(c.Run(ctx, "s", other)))
 
 	env.Stop(worker)
-	equal(t, must(c.Wait(ctx, client.Ref{Session: "s", ID: "j"})).Text, "first")
-	equal(t, must(c.Wait(ctx, queued[1].Ref)).Text, "first")
+	assert.Equal(t, assert.Must(c.Wait(ctx, client.Ref{Session: "s", ID: "j"})).Text, "first")
+	assert.Equal(t, assert.Must(c.Wait(ctx, queued[1].Ref)).Text, "first")
 	_, err := c.Wait(ctx, queued[2].Ref)
 	is(t, err, client.ErrConflict)
 }
@@ -118,40 +119,40 @@ func TestWorkerAnswerArrivesWholeThroughARestartOfNATS(t *testing.T) {
 	env, c, ctx := withWorker(t)
 	env.Start()
 	const deltas = 300_000
-	run := must(c.Run(ctx, "s", schema.Job{Prompt: script.Flood(deltas)}))
+	run := assert.Must(c.Run(ctx, "s", schema.Job{Prompt: script.Flood(deltas)}))
 	var events []client.Event
 	for event, err := range run.Events(ctx) {
-		ok(t, err)
+		assert.OK(t, err)
 		if events = append(events, event); len(events) == 2 {
-			ok(t, env.NATS.Restart())
+			assert.OK(t, env.NATS.Restart())
 		}
 	}
-	equal(t, streamed(t, events), script.FloodText(deltas))
-	equal(t, must(run.Wait(ctx)).Text, script.FloodText(deltas))
-	equal(t, must(c.Wait(ctx, client.Ref{Session: "s", ID: run.Ref.ID})).Text, script.FloodText(deltas))
+	assert.Equal(t, streamed(t, events), script.FloodText(deltas))
+	assert.Equal(t, assert.Must(run.Wait(ctx)).Text, script.FloodText(deltas))
+	assert.Equal(t, assert.Must(c.Wait(ctx, client.Ref{Session: "s", ID: run.Ref.ID})).Text, script.FloodText(deltas))
 }
 
 func TestWorkerTakesSteersCancelsAndLookUps(t *testing.T) {
 	t.Parallel()
 	env, c, ctx := withWorker(t)
 	env.Start()
-	run := must(c.Run(ctx, "s", schema.Job{Prompt: script.Sleep(time.Hour)}))
+	run := assert.Must(c.Run(ctx, "s", schema.Job{Prompt: script.Sleep(time.Hour)}))
 	var steer client.Receipt
 	for event, err := range run.Events(ctx) {
-		ok(t, err)
+		assert.OK(t, err)
 		switch data := event.Data.(type) {
 		case *schema.TurnStarted:
-			equal(t, must(c.Job(ctx, "s", run.Ref.ID)).Digest, run.Ref.Digest)
-			equal(t, must(c.Session(ctx, "s")).State, schema.Running)
-			equal(t, len(must(c.Workers(ctx)).Items), 1)
-			equal(t, must(collect(c.Sessions(ctx)))[0].Session, "s")
-			steer = must(c.Steer(ctx, "s", schema.Message{Text: "left"}))
+			assert.Equal(t, assert.Must(c.Job(ctx, "s", run.Ref.ID)).Digest, run.Ref.Digest)
+			assert.Equal(t, assert.Must(c.Session(ctx, "s")).State, schema.Running)
+			assert.Equal(t, len(assert.Must(c.Workers(ctx)).Items), 1)
+			assert.Equal(t, assert.Must(collect(c.Sessions(ctx)))[0].Session, "s")
+			steer = assert.Must(c.Steer(ctx, "s", schema.Message{Text: "left"}))
 		case *schema.MailDelivered:
-			equal(t, data.Message, steer.ID)
-			must(c.Cancel(ctx, "s", schema.Cancel{Job: run.Ref.ID}))
+			assert.Equal(t, data.Message, steer.ID)
+			assert.Must(c.Cancel(ctx, "s", schema.Cancel{Job: run.Ref.ID}))
 		}
 	}
-	equal(t, must(run.Wait(ctx)).Status, schema.Cancelled)
+	assert.Equal(t, assert.Must(run.Wait(ctx)).Status, schema.Cancelled)
 	_, err := c.Wait(ctx, client.Ref{Session: "s", ID: "misspelt"})
 	is(t, err, client.ErrNotFound)
 }
@@ -161,13 +162,13 @@ func TestWorkerApprovalOutlivesTheApproverThatDeferredIt(t *testing.T) {
 	env, c, ctx := withWorker(t)
 	env.Start()
 	env.Approve(bridgetest.Always("defer"))
-	run := must(c.Run(ctx, "s", schema.Job{Prompt: script.Ask(script.CommandApproval)}))
+	run := assert.Must(c.Run(ctx, "s", schema.Job{Prompt: script.Ask(script.CommandApproval)}))
 	defer run.Close()
-	for len(must(collect(c.Approvals(ctx, "s")))) == 0 {
+	for len(assert.Must(collect(c.Approvals(ctx, "s")))) == 0 {
 		time.Sleep(10 * time.Millisecond)
 	}
 	serve(t, c, client.ApprovalOptions{}, func(context.Context, schema.PendingApproval) (schema.Reply, error) { return allow, nil })
-	if answer := must(run.Wait(ctx)).Text; !strings.Contains(answer, `"accept"`) {
+	if answer := assert.Must(run.Wait(ctx)).Text; !strings.Contains(answer, `"accept"`) {
 		t.Fatalf("Codex was told %s", answer)
 	}
 }
@@ -182,7 +183,7 @@ func BenchmarkRun(b *testing.B) {
 			for s := range sessions {
 				callers.Go(func() {
 					for i := s; i < b.N; i += sessions {
-						must(must(c.Run(ctx, fmt.Sprint("s", s), hello)).Wait(ctx))
+						assert.Must(assert.Must(c.Run(ctx, fmt.Sprint("s", s), hello)).Wait(ctx))
 					}
 				})
 			}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/turnbridge/turnbridge/codex"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -16,7 +17,7 @@ func (w world) appServer(address, home string) (terminal *codex.Client, server *
 	server = w.with("CODEX_HOME="+home).spawn(rig.Codex(w.t).Native, "app-server", "--listen", address)
 	endpoint, err := codex.ParseEndpoint(address, "")
 	w.must(err)
-	eventually(w.t, "the app-server listens", func() bool {
+	assert.Eventually(w.t, "the app-server listens", func() bool {
 		terminal, err = codex.Dial(w.t.Context(), endpoint, codex.Options{})
 		return err == nil
 	})

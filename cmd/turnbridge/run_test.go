@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
@@ -16,7 +17,7 @@ import (
 // listed waits until "approvals" shows one, which is a little after its request is announced.
 func (w world) listed(flags ...string) (p *process) {
 	w.t.Helper()
-	eventually(w.t, "an approval is listed", func() bool {
+	assert.Eventually(w.t, "an approval is listed", func() bool {
 		p = w.run(0, append([]string{"approvals"}, flags...)...)
 		return p.out.String() != ""
 	})

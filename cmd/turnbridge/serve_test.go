@@ -11,26 +11,16 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
 func withoutJetStream(o *server.Options) { o.JetStream = false }
-
-// eventually is for states that announce themselves in no event.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for limit := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(limit) {
-			t.Fatalf("never: %s", what)
-		}
-	}
-}
 
 func (w world) get(url string) (int, string) {
 	w.t.Helper()
@@ -61,7 +51,7 @@ func TestServeOnABareMachine(t *testing.T) {
 	nc := natstest.Connect(t, w.spawn("/bin/sh", "-c", `eval "$("$0" env)"; printf %s "$NATS_URL"`, w.bin).exits(0).out.String())
 	_, err := nc.Request("agents.status.codex.me.helper", nil, patience)
 	w.must(err)
-	eventually(t, "ready", func() bool { code, _ := w.get(web + "/readyz"); return code == http.StatusOK })
+	assert.Eventually(t, "ready", func() bool { code, _ := w.get(web + "/readyz"); return code == http.StatusOK })
 
 	release := make(chan struct{})
 	w.model.On("a private prompt", model.Exec("true"), model.All(model.Until(release), model.Say("drained")))

@@ -13,12 +13,13 @@ import (
 	"github.com/turnbridge/turnbridge/bridge"
 	"github.com/turnbridge/turnbridge/bridge/telemetry"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
 // scrape returns the metrics of a worker that has seen each kind of event that is counted.
 func scrape(t *testing.T) string {
-	observer := must(telemetry.New(t.Context(), telemetry.Config{Log: slog.Default(), Source: func() *bridge.Worker { return nil }}))
+	observer := assert.Must(telemetry.New(t.Context(), telemetry.Config{Log: slog.Default(), Source: func() *bridge.Worker { return nil }}))
 	defer observer.Close()
 	for _, data := range []schema.Data{&schema.ToolCompleted{}, &schema.ApprovalResolved{}, &schema.MailQueued{}, &schema.InputRejected{}} {
 		observer.Event(schema.Event{Data: data})
@@ -39,10 +40,10 @@ func matches(pattern, text string) (groups []string) {
 func TestAlertsAndDashboardNameRealMetrics(t *testing.T) {
 	t.Parallel()
 	page := scrape(t)
-	equal(t, "the dashboard is JSON", json.Valid([]byte(read(t, "monitoring/grafana.json"))), true)
+	assert.Equal(t, json.Valid([]byte(read(t, "monitoring/grafana.json"))), true, "the dashboard is JSON")
 	for _, file := range []string{"alerts.yaml", "grafana.json"} {
 		uses := matches(`(turnbridge_\w+(?:\{[^}]*)?)`, read(t, "monitoring/"+file))
-		equal(t, file+" names metrics", len(uses) > 0, true)
+		assert.Equal(t, len(uses) > 0, true, file+" names metrics")
 		for _, use := range uses {
 			name, selector, _ := strings.Cut(use, "{")
 			series := matches(`(?m)^`+name+`([{ ].*)`, page)
@@ -64,7 +65,7 @@ func TestManifestsNameRealSettings(t *testing.T) {
 	documented := matches("`([A-Z_]+)`", read(t, "../docs/settings.md"))
 	for _, file := range []string{"Dockerfile", "compose.yaml", "kubernetes/worker.yaml", "systemd/turnbridge.service"} {
 		names := matches(`TURNBRIDGE_([A-Z_]+)`, read(t, file))
-		equal(t, file+" names settings", len(names) > 0, true)
+		assert.Equal(t, len(names) > 0, true, file+" names settings")
 		for _, name := range names {
 			if !slices.Contains(documented, name) {
 				t.Errorf("%s: there is no setting %s", file, name)

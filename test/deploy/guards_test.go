@@ -19,6 +19,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -41,20 +42,20 @@ type scene struct {
 }
 
 func newScene(t *testing.T, f fleet) *scene {
-	s := &scene{fleet: f, ctx: f.Context(), js: must(jetstream.New(f.Conn)), effect: filepath.Join(rig.Dir(t), "effect")}
+	s := &scene{fleet: f, ctx: f.Context(), js: assert.Must(jetstream.New(f.Conn)), effect: filepath.Join(rig.Dir(t), "effect")}
 	f.Model.On("ask", model.Escalate("touch "+s.effect, "a test"), model.Say("done"))
 	f.StartOn(f.allowed("worker"))
 	s.held = f.Submit("s", "ask")
 	s.approval = bridgetest.First[*schema.ApprovalQueued](f.Recorder, "s", s.held).Approval
 	s.queued = f.Submit("s", "next")
-	s.names = must(f.Config.Prefix.ParsePrivate(s.info("CODEX_STATE").Config.Subjects[0]))
-	object := must(must(s.js.ObjectStore(s.ctx, "CODEX_DATA")).PutString(s.ctx, "decision", "allow "+s.approval))
+	s.names = assert.Must(f.Config.Prefix.ParsePrivate(s.info("CODEX_STATE").Config.Subjects[0]))
+	object := assert.Must(assert.Must(s.js.ObjectStore(s.ctx, "CODEX_DATA")).PutString(s.ctx, "decision", "allow "+s.approval))
 	s.chunk = "$O.CODEX_DATA.C." + object.NUID
 	return s
 }
 
 func (s *scene) info(stream string) *jetstream.StreamInfo {
-	return must(s.js.Stream(s.ctx, stream)).CachedInfo()
+	return assert.Must(s.js.Stream(s.ctx, stream)).CachedInfo()
 }
 
 // stored describes what the inbox and the events stream hold.
@@ -68,12 +69,12 @@ func (s *scene) stored() (all string) {
 
 // finish has the approver deny, and checks that nothing else had happened.
 func (s *scene) finish(t *testing.T) {
-	must(s.client("approver").Decide(s.Context(), "s", schema.Reply{Approval: s.approval, Decision: schema.Deny, By: "the approver"}))
-	equal(t, "who decided", bridgetest.First[*schema.ApprovalResolved](s.Recorder, "s", s.held).By, "the approver")
-	equal(t, "the job that asked", s.Result("s", s.held).Text, "done")
-	equal(t, "the queued job", s.Result("s", s.queued).Text, "next")
+	assert.Must(s.client("approver").Decide(s.Context(), "s", schema.Reply{Approval: s.approval, Decision: schema.Deny, By: "the approver"}))
+	assert.Equal(t, bridgetest.First[*schema.ApprovalResolved](s.Recorder, "s", s.held).By, "the approver", "who decided")
+	assert.Equal(t, s.Result("s", s.held).Text, "done", "the job that asked")
+	assert.Equal(t, s.Result("s", s.queued).Text, "next", "the queued job")
 	_, err := os.Stat(s.effect)
-	equal(t, "the command did not run", errors.Is(err, os.ErrNotExist), true)
+	assert.Equal(t, errors.Is(err, os.ErrNotExist), true, "the command did not run")
 }
 
 // reader is a connection that tries what its user should not be able to do.
@@ -94,7 +95,7 @@ func (r reader) request(subject, body string) *nats.Msg {
 
 // refused reports whether the server has just named the subject in a refusal.
 func (r reader) refused(subject string) bool {
-	ok(r.t, r.nc.Flush())
+	assert.OK(r.t, r.nc.Flush())
 	err := r.nc.LastError()
 	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), `"`+subject+`"`)
 }
@@ -102,8 +103,8 @@ func (r reader) refused(subject string) bool {
 // unreachable checks that the server refuses a request, or has nowhere to send it.
 func (r reader) unreachable(subject, body string) {
 	r.t.Helper()
-	replies := must(r.nc.SubscribeSync(r.nc.NewInbox()))
-	ok(r.t, r.nc.PublishRequest(subject, replies.Subject, []byte(body)))
+	replies := assert.Must(r.nc.SubscribeSync(r.nc.NewInbox()))
+	assert.OK(r.t, r.nc.PublishRequest(subject, replies.Subject, []byte(body)))
 	if r.refused(subject) {
 		return
 	}
@@ -121,14 +122,14 @@ func (r reader) redirect(targets []string, subject, body string, header nats.Hea
 			// On a cluster, this node may not have heard of a new consumer yet.
 			_, err := r.nc.RequestMsgWithContext(r.ctx, &nats.Msg{Subject: subject, Data: []byte(body), Header: header})
 			if !errors.Is(err, nats.ErrNoResponders) {
-				ok(r.t, err)
+				assert.OK(r.t, err)
 				return
 			}
 		}
 	}
 	answered()
 	for _, target := range targets {
-		ok(r.t, r.nc.PublishMsg(&nats.Msg{Subject: subject, Reply: target, Data: []byte(body), Header: header}))
+		assert.OK(r.t, r.nc.PublishMsg(&nats.Msg{Subject: subject, Reply: target, Data: []byte(body), Header: header}))
 	}
 	answered()
 }
@@ -136,7 +137,7 @@ func (r reader) redirect(targets []string, subject, body string, header nats.Hea
 // consumer creates one on the events stream, and returns its name and the reply.
 func (r reader) consumer(config jetstream.ConsumerConfig) (name, reply string) {
 	config.Name, config.FilterSubject, config.AckPolicy, config.Replicas = rand.Text(), prefix+".events.>", jetstream.AckNonePolicy, 1
-	body := fmt.Sprintf(`{"stream_name":"CODEX_EVENTS","config":%s}`, must(json.Marshal(config)))
+	body := fmt.Sprintf(`{"stream_name":"CODEX_EVENTS","config":%s}`, assert.Must(json.Marshal(config)))
 	return config.Name, string(r.request(api+"CONSUMER.CREATE.CODEX_EVENTS."+config.Name+"."+config.FilterSubject, body).Data)
 }
 
@@ -157,7 +158,7 @@ func TestSubmittersAndDashboardsStayInTheirPlace(t *testing.T) {
 				t.Run(user+"/"+name, func(t *testing.T) {
 					s.ctx = s.Context() // together they can outlast one patience
 					try(reader{s, t, s.connect(user)}, forbidden)
-					equal(t, "the streams", s.stored(), before)
+					assert.Equal(t, s.stored(), before, "the streams")
 				})
 			}
 		}
@@ -167,15 +168,15 @@ func TestSubmittersAndDashboardsStayInTheirPlace(t *testing.T) {
 
 func publishes(r reader, forbidden []string) {
 	for _, subject := range append(forbidden, "_INBOX_worker.x", "codex._worker.x", "$SRV.PING", "$SYS.REQ.SERVER.PING") {
-		ok(r.t, r.nc.PublishRequest(subject, "codex.decide.s", []byte("allow "+r.approval)))
-		equal(r.t, subject+" is refused", r.refused(subject), true)
+		assert.OK(r.t, r.nc.PublishRequest(subject, "codex.decide.s", []byte("allow "+r.approval)))
+		assert.Equal(r.t, r.refused(subject), true, subject+" is refused")
 	}
 }
 
 func subscribes(r reader, _ []string) {
 	for _, subject := range []string{">", "codex.approval.s", "codex._state.>", "codex.api.job", "_INBOX_worker.>", "_INBOX_approver.>", "$JS.EVENT.>"} {
-		must(r.nc.SubscribeSync(subject))
-		equal(r.t, subject+" is refused", r.refused(subject), true)
+		assert.Must(r.nc.SubscribeSync(subject))
+		assert.Equal(r.t, r.refused(subject), true, subject+" is refused")
 	}
 }
 
@@ -188,7 +189,7 @@ func redirectsReplies(r reader, forbidden []string) {
 		name, _ := r.consumer(jetstream.ConsumerConfig{})
 		r.redirect([]string{target}, api+"CONSUMER.MSG.NEXT.CODEX_EVENTS."+name, `{"batch":1,"no_wait":true}`, nil)
 		// The server sends a message's trace wherever this header says.
-		ok(r.t, r.nc.PublishMsg(&nats.Msg{Subject: "codex.api.workers", Header: nats.Header{"Nats-Trace-Dest": {target}}}))
+		assert.OK(r.t, r.nc.PublishMsg(&nats.Msg{Subject: "codex.api.workers", Header: nats.Header{"Nats-Trace-Dest": {target}}}))
 	}
 	if r.nc.Opts.User == "submitter" {
 		// The header makes the receipt an error, so that the inbox should stay as it is.
@@ -199,20 +200,20 @@ func redirectsReplies(r reader, forbidden []string) {
 
 func createsConsumers(r reader, forbidden []string) {
 	// A push consumer waits for a subscriber of that very subject, as this would be.
-	must(r.nc.SubscribeSync("codex.events.s.turn.finished"))
+	assert.Must(r.nc.SubscribeSync("codex.events.s.turn.finished"))
 	for _, target := range append(forbidden, "codex.api.job", "$SRV.PING", "codex.turn", "codex.cancel", "codex.*") {
 		r.consumer(jetstream.ConsumerConfig{DeliverSubject: target, HeadersOnly: true, IdleHeartbeat: 100 * time.Millisecond})
 	}
-	own := must(r.nc.SubscribeSync(r.nc.NewInbox()))
+	own := assert.Must(r.nc.SubscribeSync(r.nc.NewInbox()))
 	r.consumer(jetstream.ConsumerConfig{DeliverSubject: own.Subject, IdleHeartbeat: 100 * time.Millisecond})
-	for len(must(own.NextMsgWithContext(r.ctx)).Data) > 0 {
+	for len(assert.Must(own.NextMsgWithContext(r.ctx)).Data) > 0 {
 		continue // until its first heartbeat, by when the others have had theirs
 	}
 	for _, stream := range []string{"OBJ_CODEX_DATA", "OBJ_CODEX_FILES", "CODEX_INBOX", "CODEX_STATE", "CODEX_RESULTS", "CODEX_HISTORY"} {
 		body := fmt.Sprintf(`{"stream_name":%q,"config":{"name":"c","filter_subject":"codex.events.>"}}`, stream)
 		r.unreachable(api+"CONSUMER.CREATE."+stream+".c.codex.events.>", body)
 		reply := r.request(api+"CONSUMER.CREATE.CODEX_EVENTS.c.codex.events.>", body)
-		equal(r.t, "another stream in the body is an error", strings.Contains(string(reply.Data), `"error"`), true)
+		assert.Equal(r.t, strings.Contains(string(reply.Data), `"error"`), true, "another stream in the body is an error")
 	}
 }
 
@@ -246,6 +247,6 @@ func TestWorkerRefusesDataThatNATSRedirected(t *testing.T) {
 	event := s.Await("the worker's verdict", func(e schema.Event) bool {
 		return e.Type == schema.TypeInputRejected || e.Type == schema.TypeApprovalResolved
 	})
-	equal(t, "what became of the chunk", event.Type, schema.TypeInputRejected)
+	assert.Equal(t, event.Type, schema.TypeInputRejected, "what became of the chunk")
 	s.finish(t)
 }

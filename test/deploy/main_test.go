@@ -3,7 +3,6 @@ package deploy_test
 
 import (
 	"errors"
-	"fmt"
 	"log"
 	"os"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -40,28 +40,7 @@ func TestMain(m *testing.M) {
 
 func path(t *testing.T, name string) string { return filepath.Join(rig.Root(t), "deploy", name) }
 
-func read(t *testing.T, name string) string { return string(must(os.ReadFile(path(t, name)))) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %.200s, want %.200s", what, fmt.Sprint(got), fmt.Sprint(want))
-	}
-}
+func read(t *testing.T, name string) string { return string(assert.Must(os.ReadFile(path(t, name)))) }
 
 func login(user string) []nats.Option {
 	inbox := "_INBOX_" + user
@@ -90,7 +69,7 @@ func onEach(t *testing.T, test func(*testing.T, fleet)) {
 	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
-		file := must(server.ProcessConfigFile(path(t, "nats/cluster.conf")))
+		file := assert.Must(server.ProcessConfigFile(path(t, "nats/cluster.conf")))
 		routes := natstest.Tweak(func(o *server.Options) {
 			// Of the file's cluster block, only the addresses are replaced.
 			host, port := o.Cluster.Host, o.Cluster.Port
@@ -117,4 +96,4 @@ func (f fleet) allowed(user string) *nats.Conn {
 	return nc
 }
 
-func (f fleet) client(user string) *client.Client { return must(client.New(f.allowed(user))) }
+func (f fleet) client(user string) *client.Client { return assert.Must(client.New(f.allowed(user))) }

@@ -19,6 +19,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -26,7 +27,7 @@ import (
 
 func collect[T any](items iter.Seq2[T, error]) (all []T) {
 	for item, err := range items {
-		all = append(all, must(item, err))
+		all = append(all, assert.Must(item, err))
 	}
 	return all
 }
@@ -54,15 +55,15 @@ func eachUserDoesItsPart(t *testing.T, f fleet) {
 	ctx := f.Context()
 	submitter, dashboard, approver := f.client("submitter"), f.client("dashboard"), f.client("approver")
 
-	run := must(submitter.Run(ctx, "s", schema.Job{Prompt: "work", Settings: schema.Settings{Repo: "app"}}))
+	run := assert.Must(submitter.Run(ctx, "s", schema.Job{Prompt: "work", Settings: schema.Settings{Repo: "app"}}))
 	defer run.Close()
 	// The first request waits with nobody listening, and is then answered by a reply.
 	bridgetest.First[*schema.ApprovalQueued](f.Recorder, "s", "")
-	equal(t, "the pending approval", collect(dashboard.Approvals(ctx, "s"))[0].Reason, "live")
+	assert.Equal(t, collect(dashboard.Approvals(ctx, "s"))[0].Reason, "live", "the pending approval")
 	listener := f.allowed("approver")
-	requests := must(listener.SubscribeSync(f.Config.Prefix.Approval("s")))
-	ok(t, requests.AutoUnsubscribe(1))
-	ok(t, must(requests.NextMsgWithContext(ctx)).Respond([]byte("allow")))
+	requests := assert.Must(listener.SubscribeSync(f.Config.Prefix.Approval("s")))
+	assert.OK(t, requests.AutoUnsubscribe(1))
+	assert.OK(t, assert.Must(requests.NextMsgWithContext(ctx)).Respond([]byte("allow")))
 	bridgetest.First[*schema.ApprovalResolved](f.Recorder, "s", "")
 
 	serving, stop := context.WithCancel(ctx)
@@ -81,36 +82,36 @@ func eachUserDoesItsPart(t *testing.T, f fleet) {
 		}
 	})
 	live := collect(run.Events(ctx))
-	equal(t, "the answer", must(run.Wait(ctx)).Text, answer)
-	equal(t, "what the allowed commands wrote", string(must(os.ReadFile(outside))), "live\ndeferred\n")
+	assert.Equal(t, assert.Must(run.Wait(ctx)).Text, answer, "the answer")
+	assert.Equal(t, string(assert.Must(os.ReadFile(outside))), "live\ndeferred\n", "what the allowed commands wrote")
 
 	for _, c := range []*client.Client{submitter, dashboard, approver} {
 		events := collect(c.Follow(ctx, run.Ref, client.Cursor{}))
-		equal(t, "events followed", len(events), len(live))
+		assert.Equal(t, len(events), len(live), "events followed")
 		last := events[len(events)-1]
-		equal(t, "the result was cut", last.Dataref != "", true)
-		equal(t, "the result fetched", must(c.Expand(ctx, last)).Data.(*schema.TurnFinished).Text, answer)
-		equal(t, "the result waited for", must(c.Wait(ctx, client.Ref{Session: "s", ID: run.Ref.ID})).Text, answer)
-		equal(t, "approvals replayed", len(collect(c.Watch(ctx, client.WatchOptions{Type: schema.TypeApprovalResolved, Replay: true, StopAtEnd: true}))), 2)
-		equal(t, "the patch has the file", strings.Contains(string(must(c.Patch(ctx, "s"))), "+new"), true)
-		equal(t, "the job", must(c.Job(ctx, "s", run.Ref.ID)).State, schema.Finished)
-		equal(t, "the sessions", collect(c.Sessions(ctx))[0].Session, "s")
-		equal(t, "the workers", len(must(c.Workers(ctx)).Items), 1)
+		assert.Equal(t, last.Dataref != "", true, "the result was cut")
+		assert.Equal(t, assert.Must(c.Expand(ctx, last)).Data.(*schema.TurnFinished).Text, answer, "the result fetched")
+		assert.Equal(t, assert.Must(c.Wait(ctx, client.Ref{Session: "s", ID: run.Ref.ID})).Text, answer, "the result waited for")
+		assert.Equal(t, len(collect(c.Watch(ctx, client.WatchOptions{Type: schema.TypeApprovalResolved, Replay: true, StopAtEnd: true}))), 2, "approvals replayed")
+		assert.Equal(t, strings.Contains(string(assert.Must(c.Patch(ctx, "s"))), "+new"), true, "the patch has the file")
+		assert.Equal(t, assert.Must(c.Job(ctx, "s", run.Ref.ID)).State, schema.Finished, "the job")
+		assert.Equal(t, collect(c.Sessions(ctx))[0].Session, "s", "the sessions")
+		assert.Equal(t, len(assert.Must(c.Workers(ctx)).Items), 1, "the workers")
 	}
 
 	// A second worker, so that the first is offered the session's jobs.
 	f.StartOn(f.allowed("worker"))
-	ref := must(submitter.Submit(ctx, "t", schema.Job{Prompt: "hang"}))
-	must(f.Model.WaitPrompt(ctx, "hang"))
-	must(submitter.Steer(ctx, "t", schema.Message{Text: "hang on"}))
-	must(submitter.Mail(ctx, "u", schema.Message{Text: "wake up"}))
+	ref := assert.Must(submitter.Submit(ctx, "t", schema.Job{Prompt: "hang"}))
+	assert.Must(f.Model.WaitPrompt(ctx, "hang"))
+	assert.Must(submitter.Steer(ctx, "t", schema.Message{Text: "hang on"}))
+	assert.Must(submitter.Mail(ctx, "u", schema.Message{Text: "wake up"}))
 	for event, err := range dashboard.Watch(ctx, client.WatchOptions{Session: "t", Replay: true}) {
-		if must(event, err).Type == schema.TypeMailDelivered {
+		if assert.Must(event, err).Type == schema.TypeMailDelivered {
 			break
 		}
 	}
-	must(submitter.Cancel(ctx, "t", schema.Cancel{}))
-	equal(t, "the cancelled job", must(submitter.Wait(ctx, ref)).Status, schema.Cancelled)
+	assert.Must(submitter.Cancel(ctx, "t", schema.Cancel{}))
+	assert.Equal(t, assert.Must(submitter.Wait(ctx, ref)).Status, schema.Cancelled, "the cancelled job")
 }
 
 func TestAgentCallersCanBeGivenAUser(t *testing.T) {
@@ -118,25 +119,25 @@ func TestAgentCallersCanBeGivenAUser(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{"server.conf", "accounts.conf", "agent.conf"} {
 		text := strings.Replace(read(t, "nats/"+name), "# include agent.conf", "include agent.conf", 1)
-		ok(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		assert.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	f := newFleet(t, natstest.New(t, natstest.ConfigFile(filepath.Join(dir, "server.conf"))).URL())
 	worker, caller, ctx := f.allowed("worker"), f.allowed("agent"), f.Context()
 	f.StartOn(worker)
-	beats := must(caller.SubscribeSync(subjects.Agent("hb", "team", "s")))
-	host := must(agentproto.Start(ctx, worker, must(client.New(worker)), agentproto.Config{
+	beats := assert.Must(caller.SubscribeSync(subjects.Agent("hb", "team", "s")))
+	host := assert.Must(agentproto.Start(ctx, worker, assert.Must(client.New(worker)), agentproto.Config{
 		Owner: "team", Sessions: []string{"s"}, Interval: 100 * time.Millisecond,
 	}))
 	defer host.Stop()
 
 	prompt := subjects.Agent("prompt", "team", "s")
-	equal(t, "discovered", strings.Contains(string(must(caller.RequestWithContext(ctx, "$SRV.INFO.agents", nil)).Data), prompt), true)
-	must(caller.RequestWithContext(ctx, subjects.Agent("status", "team", "s"), nil))
-	must(beats.NextMsgWithContext(ctx))
-	chunks := must(caller.SubscribeSync(caller.NewInbox()))
-	ok(t, caller.PublishRequest(prompt, chunks.Subject, []byte("echo-me")))
+	assert.Equal(t, strings.Contains(string(assert.Must(caller.RequestWithContext(ctx, "$SRV.INFO.agents", nil)).Data), prompt), true, "discovered")
+	assert.Must(caller.RequestWithContext(ctx, subjects.Agent("status", "team", "s"), nil))
+	assert.Must(beats.NextMsgWithContext(ctx))
+	chunks := assert.Must(caller.SubscribeSync(caller.NewInbox()))
+	assert.OK(t, caller.PublishRequest(prompt, chunks.Subject, []byte("echo-me")))
 	var reply string
-	for chunk := must(chunks.NextMsgWithContext(ctx)); len(chunk.Data) > 0; chunk = must(chunks.NextMsgWithContext(ctx)) {
+	for chunk := assert.Must(chunks.NextMsgWithContext(ctx)); len(chunk.Data) > 0; chunk = assert.Must(chunks.NextMsgWithContext(ctx)) {
 		reply += string(chunk.Data)
 	}
 	if !strings.Contains(reply, `"echo-me"`) {
@@ -153,6 +154,6 @@ func TestNobodyElseGetsIn(t *testing.T) {
 			t.Errorf("%q got in", user)
 		}
 	}
-	routes := must(server.ProcessConfigFile(path(t, "nats/cluster.conf")))
-	equal(t, "the password that a route needs", routes.Cluster.Password, password("route"))
+	routes := assert.Must(server.ProcessConfigFile(path(t, "nats/cluster.conf")))
+	assert.Equal(t, routes.Cluster.Password, password("route"), "the password that a route needs")
 }

@@ -41,13 +41,6 @@ func wsDaemon(e *bridgetest.Env) *daemon {
 	return d.open()
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (d *daemon) open() *daemon {
 	d.runner = codex.NewSupervisor(codex.Command{Watchdog: d.Config.Watchdog}, codex.Options{})
 	d.start()

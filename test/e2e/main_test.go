@@ -9,11 +9,11 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
@@ -55,6 +55,9 @@ func streamed(e *bridgetest.Env, session, job string) string {
 	return text.String()
 }
 
+var must = assert.OK
+
+// equal, unlike assert.Equal, lets the test go on: one run of Codex shows every fault.
 func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -126,12 +129,7 @@ func rejected(e *bridgetest.Env, session, receipt string, code schema.Code, says
 	contains(t, "the refusal", got.Message, says...)
 }
 
-// eventually polls for a state that no event announces.
 func eventually(e *bridgetest.Env, what string, reached func() bool) {
 	e.T.Helper()
-	for ctx := e.Context(); !reached(); time.Sleep(20 * time.Millisecond) {
-		if ctx.Err() != nil {
-			e.T.Fatalf("waited in vain for %s", what)
-		}
-	}
+	assert.Eventually(e.T, what, reached)
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -26,7 +27,7 @@ func TestAnswers(t *testing.T) {
 		script.Retry("again"):           script.DefaultAnswer,
 		script.Command(0):               script.DefaultAnswer,
 	} {
-		want(t, prompt, s.run(prompt).Answer(), answer)
+		assert.Equal(t, s.run(prompt).Answer(), answer, prompt)
 	}
 }
 
@@ -44,25 +45,25 @@ func TestFail(t *testing.T) {
 	const object = `{"httpConnectionFailed":{"httpStatusCode":401}}`
 	for info, sent := range map[string]string{"usageLimitExceeded": `"usageLimitExceeded"`, object: object} {
 		turn := s.run(script.Fail(info, "no more"))
-		want(t, "error", turn.Status+turn.Error.Message+string(turn.Error.CodexErrorInfo), "failedno more"+sent)
+		assert.Equal(t, turn.Status+turn.Error.Message+string(turn.Error.CodexErrorInfo), "failedno more"+sent, "error")
 	}
 }
 
 func TestFlood(t *testing.T) {
 	s := setup(t)
 	const n = floodBatch + 3
-	want(t, "answer", s.run(script.Flood(n)).Answer(), script.FloodText(n))
+	assert.Equal(t, s.run(script.Flood(n)).Answer(), script.FloodText(n), "answer")
 	deltas := s.deltas(messageDelta)
-	want(t, "deltas", strings.Join(deltas, ""), script.FloodText(n))
+	assert.Equal(t, strings.Join(deltas, ""), script.FloodText(n), "deltas")
 	slices.Sort(deltas)
-	want(t, "distinct deltas", len(slices.Compact(deltas)), n)
+	assert.Equal(t, len(slices.Compact(deltas)), n, "distinct deltas")
 }
 
 func TestPaced(t *testing.T) {
 	s := setup(t)
 	begin := time.Now()
 	answer := s.run(script.Paced(5, 100)).Answer()
-	want(t, "deltas", strings.Join(s.deltas(messageDelta), ""), answer)
+	assert.Equal(t, strings.Join(s.deltas(messageDelta), ""), answer, "deltas")
 	times, err := script.PacedTimes(answer)
 	if err != nil || len(times) != 5 || times[4].Sub(begin) < 40*time.Millisecond || times[4].After(time.Now()) {
 		t.Errorf("begun at %v, sent at %v, %v", begin, times, err)
@@ -72,8 +73,8 @@ func TestPaced(t *testing.T) {
 func TestOutputAndLongLine(t *testing.T) {
 	s := setup(t)
 	s.run(script.Output(20_000), script.Line(1))
-	want(t, "output", strings.Join(s.deltas("item/commandExecution/outputDelta"), ""), script.OutputText(20_000))
-	want(t, "a long line", slices.ContainsFunc(s.Log, func(l rig.Line) bool { return len(l.Raw) > 1<<20 }), true)
+	assert.Equal(t, strings.Join(s.deltas("item/commandExecution/outputDelta"), ""), script.OutputText(20_000), "output")
+	assert.Equal(t, slices.ContainsFunc(s.Log, func(l rig.Line) bool { return len(l.Raw) > 1<<20 }), true, "a long line")
 }
 
 func TestEndlessTurnsCanBeInterrupted(t *testing.T) {
@@ -84,17 +85,17 @@ func TestEndlessTurnsCanBeInterrupted(t *testing.T) {
 		seen := len(s.Log)
 		s.interrupt(turn)
 		s.Log = s.Log[:seen] // too many deltas to validate
-		want(t, line, s.AwaitTurn().Status, aborted)
+		assert.Equal(t, s.AwaitTurn().Status, aborted, line)
 	}
 }
 
 func TestSteers(t *testing.T) {
 	s := setup(t)
 	turn := s.start(script.Sleep(time.Hour))
-	want(t, "wrong turn", s.steer("x", "no").Error.Message, "expected active turn id `x` but found `"+turn+"`")
+	assert.Equal(t, s.steer("x", "no").Error.Message, "expected active turn id `x` but found `"+turn+"`", "wrong turn")
 	s.steer(turn, "taken")
 	s.awaitText("item/completed", `"clientId":"steer"`)
-	want(t, "turn/start on a busy thread", s.start("joined"), turn)
+	assert.Equal(t, s.start("joined"), turn, "turn/start on a busy thread")
 	s.awaitText("item/completed", "joined")
 	s.interrupt(turn)
 
@@ -102,15 +103,15 @@ func TestSteers(t *testing.T) {
 	s.Await("item/completed")
 	s.steer(turn, "lost")
 	s.interrupt(turn)
-	want(t, "history", s.prompts(), `!sleep 1h0m0s|taken|joined|!hang`)
+	assert.Equal(t, s.prompts(), `!sleep 1h0m0s|taken|joined|!hang`, "history")
 }
 
 func TestInterruptBeforeTheTurnHasStarted(t *testing.T) {
 	s := setup(t)
 	turn := s.start(script.StartAfter(time.Hour))
-	want(t, "by id", s.interrupt(turn).Error.Message, "no active turn to interrupt")
+	assert.Equal(t, s.interrupt(turn).Error.Message, "no active turn to interrupt", "by id")
 	s.interrupt("")
-	want(t, "status", s.AwaitTurn().Status, aborted)
+	assert.Equal(t, s.AwaitTurn().Status, aborted, "status")
 }
 
 func TestIgnoredInterrupts(t *testing.T) {
@@ -120,15 +121,15 @@ func TestIgnoredInterrupts(t *testing.T) {
 		request := s.Await(script.ToolCall)
 		id := s.Send("turn/interrupt", s.with(`"turnId":"`+turn+`"`))
 		s.Answer(request, `{}`)
-		want(t, line, s.AwaitTurn().Status, completed)
-		want(t, "answered", slices.ContainsFunc(s.Log, func(l rig.Line) bool { return l.Method == "" && string(l.ID) == id }), answered)
+		assert.Equal(t, s.AwaitTurn().Status, completed, line)
+		assert.Equal(t, slices.ContainsFunc(s.Log, func(l rig.Line) bool { return l.Method == "" && string(l.ID) == id }), answered, "answered")
 	}
 }
 
 func TestCompletedBeforeReply(t *testing.T) {
 	s := setup(t)
 	s.start(script.CompletedBeforeReply)
-	want(t, "completed", s.saw("turn/completed"), true)
+	assert.Equal(t, s.saw("turn/completed"), true, "completed")
 }
 
 func TestNoCompletion(t *testing.T) {
@@ -136,16 +137,16 @@ func TestNoCompletion(t *testing.T) {
 	for _, line := range []string{script.NoCompletion, script.NoCompletionQuiet} {
 		s.start(line)
 		s.Await("thread/readState/changed")
-		want(t, "listed", rig.Decode[rig.Turn](t, s.list("thread/turns/list").Data[0]).Status, completed)
+		assert.Equal(t, rig.Decode[rig.Turn](t, s.list("thread/turns/list").Data[0]).Status, completed, "listed")
 	}
 	read := rig.Decode[struct{ Thread struct{ Turns []rig.Turn } }](t, s.Call("thread/read", s.with(`"includeTurns":true`)))
-	want(t, "read", read.Thread.Turns[1].Answer(), script.DefaultAnswer)
-	want(t, "turn/completed", s.saw("turn/completed"), false)
+	assert.Equal(t, read.Thread.Turns[1].Answer(), script.DefaultAnswer, "read")
+	assert.Equal(t, s.saw("turn/completed"), false, "turn/completed")
 }
 
 func (s *session) marks() string {
 	marks, err := script.ReadMarks(filepath.Join(s.home, "marks"))
-	check(s.t, err)
+	assert.OK(s.t, err)
 	var events []string
 	for _, m := range marks {
 		events = append(events, m.Tag+" "+m.Event)
@@ -158,9 +159,9 @@ func TestOnlyAnAcceptedCommandHasItsEffect(t *testing.T) {
 	for decision, status := range map[string]string{"accept": completed, "decline": completed, "approved": completed, "cancel": aborted} {
 		s.start(script.Approve("marks", decision, 0))
 		s.Answer(s.Await(script.CommandApproval), `{"decision":"`+decision+`"}`)
-		want(t, decision, s.AwaitTurn().Status, status)
+		assert.Equal(t, s.AwaitTurn().Status, status, decision)
 	}
-	want(t, "marks", s.marks(), "accept start, accept end")
+	assert.Equal(t, s.marks(), "accept start, accept end", "marks")
 }
 
 func TestCommandOutlivesAnInterrupt(t *testing.T) {
@@ -177,8 +178,8 @@ func TestCommandOutlivesAnInterrupt(t *testing.T) {
 		}
 	}
 	status, _ := s.Stop(time.Minute)
-	want(t, "status", status, 0)
-	want(t, "marks", s.marks(), "a start, b start, b killed, a killed, c start, c killed")
+	assert.Equal(t, status, 0, "status")
+	assert.Equal(t, s.marks(), "a start, b start, b killed, a killed, c start, c killed", "marks")
 }
 
 func TestAskReportsEachReply(t *testing.T) {
@@ -189,9 +190,9 @@ func TestAskReportsEachReply(t *testing.T) {
 		s.Answer(second, `{"n":2}`)
 		s.Answer(first, `{"decision":"accept"}`)
 		replies, err := script.ParseReplies(s.AwaitTurn().Answer())
-		check(t, err)
-		want(t, method, string(replies[0].Result)+string(replies[1].Result), `{"decision":"accept"}{"n":2}`)
-		want(t, "timed", replies[0].Took > 0, true)
+		assert.OK(t, err)
+		assert.Equal(t, string(replies[0].Result)+string(replies[1].Result), `{"decision":"accept"}{"n":2}`, method)
+		assert.Equal(t, replies[0].Took > 0, true, "timed")
 	}
 }
 
@@ -202,8 +203,8 @@ func TestAskForOthers(t *testing.T) {
 		for range 2 {
 			request := s.Await(script.CommandApproval)
 			named := rig.Decode[struct{ ThreadID, TurnID string }](t, request.Params)
-			want(t, "own thread", named.ThreadID == s.thread, ownThread)
-			want(t, "own turn", named.TurnID == turn, false)
+			assert.Equal(t, named.ThreadID == s.thread, ownThread, "own thread")
+			assert.Equal(t, named.TurnID == turn, false, "own turn")
 			s.Answer(request, `{"decision":"decline"}`)
 		}
 		s.AwaitTurn()
@@ -213,13 +214,13 @@ func TestAskForOthers(t *testing.T) {
 func TestDeliberateFaultsBreakTheSchema(t *testing.T) {
 	s := setup(t)
 	for _, line := range []string{script.Garbage, script.UnknownMethod, script.UnknownItem, script.UnknownEnum} {
-		want(t, line, s.run(line).Answer(), script.DefaultAnswer)
-		want(t, line+" is invalid", len(s.violations()) > 0, true)
+		assert.Equal(t, s.run(line).Answer(), script.DefaultAnswer, line)
+		assert.Equal(t, len(s.violations()) > 0, true, line+" is invalid")
 		s.Log = nil
 	}
 	s.start(script.Ask(script.UnknownRequest))
 	s.Answer(s.Await(script.UnknownRequest), `{}`)
-	want(t, "unknown request is invalid", len(s.violations()), 1)
+	assert.Equal(t, len(s.violations()), 1, "unknown request is invalid")
 	s.AwaitTurn()
 	s.Log = nil
 
@@ -232,8 +233,8 @@ func TestExit(t *testing.T) {
 	s.start(script.Exit(3, "out of luck"))
 	s.Await("item/completed")
 	status, stderr := s.Stop(time.Minute)
-	want(t, "status", status, 3)
-	want(t, "stderr", stderr, "out of luck\n")
+	assert.Equal(t, status, 3, "status")
+	assert.Equal(t, stderr, "out of luck\n", "stderr")
 }
 
 func TestFrozenProcessHasToBeKilled(t *testing.T) {
@@ -241,7 +242,7 @@ func TestFrozenProcessHasToBeKilled(t *testing.T) {
 	s.start(script.Freeze)
 	s.Await("item/completed")
 	status, _ := s.Stop(stopGrace + time.Second)
-	want(t, "status", status, -1)
+	assert.Equal(t, status, -1, "status")
 }
 
 func TestSettings(t *testing.T) {
@@ -253,20 +254,20 @@ func TestSettings(t *testing.T) {
 		return cmd
 	}
 	version, err := command("--version").Output()
-	check(t, err)
-	want(t, "version", string(version), "codex-cli "+rig.CodexVersion+"\n")
+	assert.OK(t, err)
+	assert.Equal(t, string(version), "codex-cli "+rig.CodexVersion+"\n", "version")
 
 	_, err = command("-c", "fakecodex.exit_at_start=7", "-c", "fakecodex.stderr=bad day", "-c", "features.goals=false", "app-server").Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 || string(exit.Stderr) != "bad day\n" {
 		t.Errorf("exit at start: %v", err)
 	}
 
-	check(t, script.Settings{PeerDeltas: true, Trace: true}.Write(home))
+	assert.OK(t, script.Settings{PeerDeltas: true, Trace: true}.Write(home))
 	s := open(t, rig.Build(t, script.Package), home)
 	s.thread = s.StartThread(`{}`)
 	s.run(script.Flood(3))
-	want(t, "the peer's deltas", strings.Join(s.deltas("agent/message/delta"), ""), script.FloodText(3))
+	assert.Equal(t, strings.Join(s.deltas("agent/message/delta"), ""), script.FloodText(3), "the peer's deltas")
 	trace, err := os.ReadFile(filepath.Join(home, script.TraceFile))
-	check(t, err)
-	want(t, "traced lines", strings.Count(string(trace), "\n"), 4)
+	assert.OK(t, err)
+	assert.Equal(t, strings.Count(string(trace), "\n"), 4, "traced lines")
 }

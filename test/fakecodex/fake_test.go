@@ -129,17 +129,3 @@ func (s *session) list(method string, fields ...string) listing {
 	s.t.Helper()
 	return rig.Decode[listing](s.t, s.Call(method, s.with(fields...)))
 }
-
-func want[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %.200s, want %.200s", what, fmt.Sprint(got), fmt.Sprint(want))
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -28,7 +29,7 @@ func TestLikeTheRealCodex(t *testing.T) {
 			t.Fatalf("message %d differs, after %s\nreal: %s\nfake: %s", i, genuine[max(0, i-1)], genuine[i], copied[i])
 		}
 	}
-	want(t, "messages", len(copied), len(genuine))
+	assert.Equal(t, len(copied), len(genuine), "messages")
 }
 
 func converse(s *session, approve, fail string) []string {

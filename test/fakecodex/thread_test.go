@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
@@ -15,7 +16,7 @@ func (s *session) rollout() (path string, data []byte) {
 	s.t.Helper()
 	path = script.FindRollout(s.home, s.thread)
 	data, err := os.ReadFile(path)
-	check(s.t, err)
+	assert.OK(s.t, err)
 	return path, data
 }
 
@@ -32,7 +33,7 @@ func (s *session) prompts() string {
 func TestRolloutAloneMovesAThread(t *testing.T) {
 	a := setup(t)
 	missing := "no rollout found for thread id " + a.thread
-	want(t, "before the first turn", a.Try("thread/resume", a.with()).Error.Message, missing)
+	assert.Equal(t, a.Try("thread/resume", a.with()).Error.Message, missing, "before the first turn")
 	a.Call("thread/inject_items", a.with(`"items":[{"type":"message","role":"user","content":[]}]`))
 	a.run("one")
 	a.start(script.Hang)
@@ -41,24 +42,24 @@ func TestRolloutAloneMovesAThread(t *testing.T) {
 
 	b := fake(t, rig.Dir(t))
 	b.thread = a.thread
-	want(t, "before the copy", b.Try("thread/resume", b.with()).Error.Message, missing)
+	assert.Equal(t, b.Try("thread/resume", b.with()).Error.Message, missing, "before the copy")
 	dir := filepath.Join(b.home, "sessions", "any", "folder")
-	check(t, os.MkdirAll(dir, 0o700))
+	assert.OK(t, os.MkdirAll(dir, 0o700))
 	data = append(data, `{"torn":`...)
-	check(t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), data, 0o600))
-	want(t, "the cut turn", rig.Decode[rig.Turn](t, b.list("thread/turns/list").Data[0]).Status, aborted)
+	assert.OK(t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), data, 0o600))
+	assert.Equal(t, rig.Decode[rig.Turn](t, b.list("thread/turns/list").Data[0]).Status, aborted, "the cut turn")
 	b.Call("thread/resume", b.with(`"config":{"default_permissions":"job","permissions.job":{"extends":":workspace"}}`))
 	b.run("three")
 
-	want(t, "prompts", b.prompts(), "one|!hang|three")
+	assert.Equal(t, b.prompts(), "one|!hang|three", "prompts")
 	_, grown := b.rollout()
-	want(t, "append-only", bytes.HasPrefix(grown, data), true)
+	assert.Equal(t, bytes.HasPrefix(grown, data), true, "append-only")
 	for i, r := range script.ParseRollout(grown) {
-		want(t, "ordinal", r.Ordinal, i)
+		assert.Equal(t, r.Ordinal, i, "ordinal")
 	}
 	first := b.list("thread/items/list", `"limit":3`)
 	rest := b.list("thread/items/list", `"cursor":"`+first.NextCursor+`"`)
-	want(t, "pages", [3]any{len(first.Data), len(rest.Data), rest.NextCursor}, [3]any{3, 2, ""})
+	assert.Equal(t, [3]any{len(first.Data), len(rest.Data), rest.NextCursor}, [3]any{3, 2, ""}, "pages")
 }
 
 func TestManyThreadsAtOnce(t *testing.T) {
@@ -81,7 +82,7 @@ func TestManyThreadsAtOnce(t *testing.T) {
 		answers[done.ThreadID] = done.Turn.Answer()
 	}
 	for thread, answer := range answers {
-		want(t, "answer", answer, thread)
+		assert.Equal(t, answer, thread, "answer")
 	}
 }
 
@@ -92,8 +93,8 @@ func TestUnsubscribedTurnEndsUnheard(t *testing.T) {
 	s.Call("thread/unsubscribe", s.with())
 	s.interrupt(turn)
 	s.Await("thread/closed")
-	want(t, "turn/completed", s.saw("turn/completed"), false)
-	want(t, "after unloading", s.interrupt(turn).Error.Message, "thread not found: "+s.thread)
+	assert.Equal(t, s.saw("turn/completed"), false, "turn/completed")
+	assert.Equal(t, s.interrupt(turn).Error.Message, "thread not found: "+s.thread, "after unloading")
 }
 
 // finish reads to the end of a turn without parsing, to measure the sender alone.

@@ -17,6 +17,7 @@ import (
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/local"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/fleet"
 	"github.com/turnbridge/turnbridge/test/model"
@@ -54,15 +55,15 @@ func TestAWorkerFrozenPastItsLeaseCannotChangeTheResult(t *testing.T) {
 	w.must(a.Wait(w.Context()))
 	w.Complete("s", "next")
 
-	equal(t, "the job's events", len(w.Events("s", job)), before)
+	assert.Equal(t, len(w.Events("s", job)), before, "the job's events")
 	finished := subjects.Default.Event("s", string(schema.TypeTurnFinished))
 	info, err := w.stream(subjects.Default.EventsStream()).Info(w.Context(), jetstream.WithSubjectFilter(finished))
 	w.must(err)
-	equal(t, "stored results of the two jobs", info.State.Subjects[finished], 2)
+	assert.Equal(t, info.State.Subjects[finished], 2, "stored results of the two jobs")
 	var filed struct{ Result schema.TurnFinished }
 	w.Lookup("job", fmt.Sprintf(`{"session":"s","job":%q}`, job), &filed)
-	equal(t, "the result that is looked up", fmt.Sprint(filed.Result.Error), fmt.Sprint(w.Result("s", job).Error))
-	equal(t, "starts of the command", w.starts(), 1)
+	assert.Equal(t, fmt.Sprint(filed.Result.Error), fmt.Sprint(w.Result("s", job).Error), "the result that is looked up")
+	assert.Equal(t, w.starts(), 1, "starts of the command")
 }
 
 func TestKillingAWorkerInMidCommandLeavesNothingRunningOrOpen(t *testing.T) {
@@ -89,14 +90,14 @@ func TestKillingAWorkerInMidCommandLeavesNothingRunningOrOpen(t *testing.T) {
 			w.serve("a")
 			for session, job := range jobs {
 				w.ends(session, job, schema.CodeWorkerLost)
-				equal(t, "the tool of "+session, first[*schema.ToolCompleted](w, session, job).Status, schema.Aborted)
+				assert.Equal(t, first[*schema.ToolCompleted](w, session, job).Status, schema.Aborted, "the tool of "+session)
 			}
 			resolved := first[*schema.ApprovalResolved](w, "asking", "")
-			equal(t, "the open approval's decision", resolved.Decision, schema.Deny)
-			equal(t, "its cause", resolved.Cause, schema.CauseTurnEnded)
+			assert.Equal(t, resolved.Decision, schema.Deny, "the open approval's decision")
+			assert.Equal(t, resolved.Cause, schema.CauseTurnEnded, "its cause")
 			var pending struct{ Items []struct{} }
 			w.Lookup("approvals", nil, &pending)
-			equal(t, "approvals still listed", len(pending.Items), 0)
+			assert.Equal(t, len(pending.Items), 0, "approvals still listed")
 		})
 	}
 }
@@ -122,15 +123,15 @@ func TestAJobWhoseWorkerDiesOnEveryAttemptGetsAResult(t *testing.T) {
 		first(w, "s", job, func(s *schema.TurnStarted) bool { return s.Attempt == attempt })
 		w.until("the model is called", func() bool { return len(calls) > 0 })
 		texts := (<-calls).UserTexts()
-		equal(t, "the history's start", texts[0], "before")
+		assert.Equal(t, texts[0], "before", "the history's start")
 		told := strings.Contains(texts[len(texts)-2], `interrupted: the worker "a" was lost`)
-		equal(t, fmt.Sprintf("attempt %d is told of an interruption", attempt), told, attempt > 1)
+		assert.Equal(t, told, attempt > 1, fmt.Sprintf("attempt %d is told of an interruption", attempt))
 		w.kill(a)
 		a = w.serve("a")
 	}
 	w.ends("s", job, schema.CodeWorkerLost)
-	equal(t, "the next job's answer", w.Result("s", next).Text, "after")
-	equal(t, "attempts", len(bridgetest.All[*schema.TurnStarted](w.Recorder, "s", job)), attempts)
+	assert.Equal(t, w.Result("s", next).Text, "after", "the next job's answer")
+	assert.Equal(t, len(bridgetest.All[*schema.TurnStarted](w.Recorder, "s", job)), attempts, "attempts")
 }
 
 // The model reads the mail while its worker is cut off, so the archive lacks it.
@@ -170,10 +171,10 @@ func TestMailIsInTheSurvivingHistoryOnce(t *testing.T) {
 			w.serve("a")
 			w.ends("s", job, schema.CodeWorkerLost)
 			if delivered := first[*schema.MailDelivered](w, "s", ""); diskLost {
-				equal(t, "the mail's way", delivered.Via, schema.ViaWake)
+				assert.Equal(t, delivered.Via, schema.ViaWake, "the mail's way")
 			}
-			equal(t, "times that the model sees the mail", w.Complete("s", "count").Text, "1")
-			equal(t, "mail.delivered events", len(bridgetest.All[*schema.MailDelivered](w.Recorder, "s", "")), 1)
+			assert.Equal(t, w.Complete("s", "count").Text, "1", "times that the model sees the mail")
+			assert.Equal(t, len(bridgetest.All[*schema.MailDelivered](w.Recorder, "s", "")), 1, "mail.delivered events")
 		})
 	}
 }
@@ -203,7 +204,7 @@ func TestTheEmbeddedServerLosesNoAcknowledgedJobToKill(t *testing.T) {
 	serve()
 	w.ends("s", running, schema.CodeWorkerLost)
 	for i, job := range queued {
-		equal(t, "the answer of "+job, w.Result("s", job).Text, fmt.Sprint(i))
+		assert.Equal(t, w.Result("s", job).Text, fmt.Sprint(i), "the answer of "+job)
 	}
-	equal(t, "starts of the command", w.starts(), 1)
+	assert.Equal(t, w.starts(), 1, "starts of the command")
 }

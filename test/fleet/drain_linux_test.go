@@ -7,6 +7,7 @@ import (
 
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/fleet"
 )
@@ -29,16 +30,16 @@ func TestASignalDrainsAndHandsSessionsOver(t *testing.T) {
 
 	moved := w.Submit("idle", "moved")
 	w.ends("idle", moved, "")
-	equal(t, "the idle session's worker", w.ranOn("idle", moved), "b")
-	equal(t, "the worker has ended under its running job", a.Exited(), false)
+	assert.Equal(t, w.ranOn("idle", moved), "b", "the idle session's worker")
+	assert.Equal(t, a.Exited(), false, "the worker has ended under its running job")
 
 	w.Send(subjects.Decide, "s", schema.Reply{Approval: first[*schema.ApprovalRequested](w, "s", running).Approval, Decision: schema.Allow})
 	w.ends("s", running, "")
 	w.ends("s", queued, "")
-	equal(t, "the queued job's worker", w.ranOn("s", queued), "b")
-	equal(t, "its history", *first[*schema.SessionRestored](w, "s", queued), schema.SessionRestored{History: "complete", Workspace: "local", From: "a"})
+	assert.Equal(t, w.ranOn("s", queued), "b", "the queued job's worker")
+	assert.Equal(t, *first[*schema.SessionRestored](w, "s", queued), schema.SessionRestored{History: "complete", Workspace: "local", From: "a"}, "its history")
 	w.must(a.Wait(w.Context()))
-	equal(t, "starts of the command", w.starts(), 1)
+	assert.Equal(t, w.starts(), 1, "starts of the command")
 }
 
 func TestASecondSignalAborts(t *testing.T) {
@@ -49,7 +50,7 @@ func TestASecondSignalAborts(t *testing.T) {
 	a.Signal(syscall.SIGTERM)
 	w.ends("s", running, schema.CodeWorkerShutdown)
 	w.must(a.Wait(w.Context()))
-	equal(t, "processes left", len(fleet.Surviving(started)), 0)
+	assert.Equal(t, len(fleet.Surviving(started)), 0, "processes left")
 	w.ends("s", queued, "")
-	equal(t, "the queued job's worker", w.ranOn("s", queued), "b")
+	assert.Equal(t, w.ranOn("s", queued), "b", "the queued job's worker")
 }

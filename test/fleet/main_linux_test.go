@@ -131,13 +131,6 @@ func (w *world) ends(session, job string, code schema.Code) {
 	}
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func patience(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), bridgetest.Patience)
 	t.Cleanup(cancel)

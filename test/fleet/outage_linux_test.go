@@ -12,6 +12,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/fleet"
 	"github.com/turnbridge/turnbridge/test/rig"
@@ -85,9 +86,9 @@ func TestElectionsShorterThanTheLeaseInterruptNoTurn(t *testing.T) {
 	for session, job := range jobs {
 		w.ends(session, job, "")
 		events := w.Events(session, job)
-		equal(t, "the epoch at the end of "+session, events[len(events)-1].Epoch, events[0].Epoch)
+		assert.Equal(t, events[len(events)-1].Epoch, events[0].Epoch, "the epoch at the end of "+session)
 	}
-	equal(t, "starts of the commands", w.starts(), len(jobs))
+	assert.Equal(t, w.starts(), len(jobs), "starts of the commands")
 }
 
 func TestAFloodWhileNATSIsPausedTakesBoundedMemory(t *testing.T) {
@@ -113,7 +114,7 @@ func TestAFloodWhileNATSIsPausedTakesBoundedMemory(t *testing.T) {
 	proxy.Resume()
 	w.Send(subjects.Cancel, "s", nil)
 	w.ends("s", job, schema.CodeCancelled)
-	equal(t, "the command", first[*schema.ToolCompleted](w, "s", job).Status, schema.Aborted)
+	assert.Equal(t, first[*schema.ToolCompleted](w, "s", job).Status, schema.Aborted, "the command")
 	w.Complete("s", "next")
 
 	peak, err = a.PeakMemory()

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
@@ -23,17 +24,10 @@ const (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func connect(t *testing.T, url string) (context.Context, jetstream.JetStream) {
 	t.Helper()
 	js, err := jetstream.New(natstest.Connect(t, url))
-	check(t, err)
+	assert.OK(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	return ctx, js
@@ -43,16 +37,16 @@ func store(t *testing.T, url string, replicas int) {
 	t.Helper()
 	ctx, js := connect(t, url)
 	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"s"}, Replicas: replicas})
-	check(t, err)
+	assert.OK(t, err)
 	_, err = js.Publish(ctx, "s", []byte("kept"))
-	check(t, err)
+	assert.OK(t, err)
 }
 
 func wantStored(t *testing.T, url string) {
 	t.Helper()
 	ctx, js := connect(t, url)
 	stream, err := js.Stream(ctx, "S")
-	check(t, err)
+	assert.OK(t, err)
 	if n := stream.CachedInfo().State.Msgs; n != 1 {
 		t.Fatalf("%d messages", n)
 	}
@@ -67,14 +61,14 @@ func TestRestartKeepsPortAndStore(t *testing.T) {
 	if s.Running() != nil {
 		t.Fatal("still running")
 	}
-	check(t, s.Restart())
+	assert.OK(t, s.Restart())
 	wantStored(t, url)
 }
 
 func TestOptions(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "nats.conf")
-	check(t, os.WriteFile(path, []byte("port: -1\nauthorization { token: secret }\n"), 0o600))
+	assert.OK(t, os.WriteFile(path, []byte("port: -1\nauthorization { token: secret }\n"), 0o600))
 	s := natstest.New(t, natstest.ConfigFile(path), natstest.MaxPayload(4096))
 	if _, err := nats.Connect(s.URL(), nats.Timeout(patience)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("without the token: %v", err)
@@ -95,11 +89,11 @@ func TestClusterOutlivesANode(t *testing.T) {
 		if node != c.Leader() && node != c.StreamLeader("S") {
 			node.Stop()
 			wantStored(t, c.URL())
-			check(t, node.Restart())
+			assert.OK(t, node.Restart())
 			break
 		}
 	}
-	check(t, c.WaitReady())
+	assert.OK(t, c.WaitReady())
 	wantStored(t, c.URL())
 }
 
@@ -111,8 +105,8 @@ func TestProxy(t *testing.T) {
 	sender := natstest.Connect(t, p.URL(), nats.ReconnectHandler(func(*nats.Conn) { reconnected <- struct{}{} }))
 	receiver := natstest.Connect(t, s.URL())
 	sub, err := receiver.SubscribeSync("x")
-	check(t, err)
-	check(t, receiver.FlushTimeout(patience))
+	assert.OK(t, err)
+	assert.OK(t, receiver.FlushTimeout(patience))
 
 	expect := func(want string, wait time.Duration) {
 		t.Helper()
@@ -124,7 +118,7 @@ func TestProxy(t *testing.T) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}
-	send := func(text string) { check(t, sender.Publish("x", []byte(text))) }
+	send := func(text string) { assert.OK(t, sender.Publish("x", []byte(text))) }
 	recovers := func(text string) {
 		t.Helper()
 		select {

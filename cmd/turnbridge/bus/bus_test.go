@@ -23,19 +23,13 @@ import (
 
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/local"
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/settings"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
 const patience = time.Minute
 
 var silent = slog.New(slog.DiscardHandler)
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func await(t *testing.T, changes <-chan nats.Status) {
 	t.Helper()
@@ -49,7 +43,7 @@ func await(t *testing.T, changes <-chan nats.Status) {
 func TestAWorkerNoticesABlackHoleAndBuffersNothing(t *testing.T) {
 	proxy := natstest.NewProxy(t, natstest.New(t).Addr())
 	c, err := DialWorker(t.Context(), &settings.Settings{NatsURL: proxy.URL(), Lease: settings.Duration(time.Second)}, silent)
-	must(t, err)
+	assert.OK(t, err)
 	defer c.Close()
 	lost, back := c.StatusChanged(nats.RECONNECTING), c.StatusChanged(nats.CONNECTED)
 	proxy.BlackHole()
@@ -64,19 +58,19 @@ func TestAWorkerNoticesABlackHoleAndBuffersNothing(t *testing.T) {
 func TestTheTokenNeverGoesToAPortsNextOwner(t *testing.T) {
 	dir := local.Dir(t.TempDir())
 	embedded, err := dir.Start(t.Context(), "127.0.0.1:0", silent)
-	must(t, err)
+	assert.OK(t, err)
 	defer embedded.Stop()
-	must(t, embedded.Announce(t.Context(), "."))
+	assert.OK(t, embedded.Announce(t.Context(), "."))
 	c, err := DialLocal(dir, embedded.Address)
-	must(t, err)
+	assert.OK(t, err)
 	defer c.Close()
 	embedded.Stop()
 
 	next, err := net.Listen("tcp", embedded.Address.Host)
-	must(t, err)
+	assert.OK(t, err)
 	defer next.Close()
 	conn, err := next.Accept()
-	must(t, err)
+	assert.OK(t, err)
 	defer conn.Close()
 	fmt.Fprint(conn, "INFO {\"auth_required\":true}\r\n")
 	line, err := bufio.NewReader(conn).ReadString('\n')
@@ -87,22 +81,22 @@ func TestTheTokenNeverGoesToAPortsNextOwner(t *testing.T) {
 
 func TestMutualTLS(t *testing.T) {
 	public, private, err := ed25519.GenerateKey(nil)
-	must(t, err)
+	assert.OK(t, err)
 	template := &x509.Certificate{
 		NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
 	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
+	assert.OK(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	assert.OK(t, err)
 	save := func(kind string, der []byte) string {
 		path := filepath.Join(t.TempDir(), "file.pem")
-		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		assert.OK(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return path
 	}
 	certFile, keyFile := save("CERTIFICATE", cert), save("PRIVATE KEY", key)
 	config, err := server.GenTLSConfig(&server.TLSConfigOpts{CertFile: certFile, KeyFile: keyFile, CaFile: certFile, Verify: true, MinVersion: tls.VersionTLS13})
-	must(t, err)
+	assert.OK(t, err)
 	bus := natstest.New(t, natstest.Tweak(func(o *server.Options) { o.TLSConfig, o.TLSTimeout = config, patience.Seconds() }))
 
 	s := &settings.Settings{NatsURL: bus.URL(), NatsCA: settings.Path(certFile)}
@@ -111,7 +105,7 @@ func TestMutualTLS(t *testing.T) {
 	}
 	s.NatsCert, s.NatsKey = settings.Path(certFile), settings.Path(keyFile)
 	c, err := Dial(s, nats.Timeout(patience))
-	must(t, err)
+	assert.OK(t, err)
 	defer c.Close()
 	if !slices.Contains(c.SecretFiles, keyFile) {
 		t.Errorf("the secret files are %q", c.SecretFiles)

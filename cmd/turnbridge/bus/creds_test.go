@@ -13,43 +13,44 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/settings"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
 func TestACredentialsFile(t *testing.T) {
 	key := func(kind nkeys.PrefixByte) (nkeys.KeyPair, string) {
 		pair, err := nkeys.CreatePair(kind)
-		must(t, err)
+		assert.OK(t, err)
 		public, err := pair.PublicKey()
-		must(t, err)
+		assert.OK(t, err)
 		return pair, public
 	}
 	sign := func(claims jwt.Claims, issuer nkeys.KeyPair) string {
 		token, err := claims.Encode(issuer)
-		must(t, err)
+		assert.OK(t, err)
 		return token
 	}
 	credsFrom := func(account nkeys.KeyPair) settings.Path {
 		user, id := key(nkeys.PrefixByteUser)
 		seed, err := user.Seed()
-		must(t, err)
+		assert.OK(t, err)
 		text, err := jwt.FormatUserConfig(sign(jwt.NewUserClaims(id), account), seed)
-		must(t, err)
+		assert.OK(t, err)
 		path := filepath.Join(t.TempDir(), "user.creds")
-		must(t, os.WriteFile(path, text, 0o600))
+		assert.OK(t, os.WriteFile(path, text, 0o600))
 		return settings.Path(path)
 	}
 	operator, operatorID := key(nkeys.PrefixByteOperator)
 	account, accountID := key(nkeys.PrefixByteAccount)
 	accounts := &server.MemAccResolver{}
-	must(t, accounts.Store(accountID, sign(jwt.NewAccountClaims(accountID), operator)))
+	assert.OK(t, accounts.Store(accountID, sign(jwt.NewAccountClaims(accountID), operator)))
 	bus := natstest.New(t, natstest.Tweak(func(o *server.Options) {
 		o.JetStream, o.TrustedKeys, o.AccountResolver, o.AuthTimeout = false, []string{operatorID}, accounts, patience.Seconds()
 	}))
 
 	s := &settings.Settings{NatsURL: bus.URL(), NatsCreds: credsFrom(account)}
 	c, err := Dial(s, nats.Timeout(patience))
-	must(t, err)
+	assert.OK(t, err)
 	defer c.Close()
 	if !slices.Contains(c.SecretFiles, string(s.NatsCreds)) {
 		t.Errorf("the secret files are %q", c.SecretFiles)

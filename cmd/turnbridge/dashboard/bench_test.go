@@ -13,6 +13,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/bridge/record"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
@@ -30,7 +31,7 @@ func BenchmarkFrames(b *testing.B) {
 	p.see("#stat-running", fmt.Sprint(sessions))
 	p.open("paced-0")
 	p.until("all('.message').length")
-	must(chromedp.Call(p.ctx, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}))
+	assert.Must(chromedp.Call(p.ctx, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}))
 	var frames []float64
 	var longTasks int
 	for b.Loop() {
@@ -50,7 +51,7 @@ func BenchmarkFrames(b *testing.B) {
 			});
 			frame(performance.now());
 		})`)
-		equal(b, "it streamed meanwhile", p.texts(".message") != before, true)
+		assert.Equal(b, p.texts(".message") != before, true, "it streamed meanwhile")
 		frames, longTasks = append(frames, seen.Frames...), longTasks+seen.LongTasks
 	}
 	slices.Sort(frames)
@@ -60,7 +61,7 @@ func BenchmarkFrames(b *testing.B) {
 	b.ReportMetric(frames[len(frames)-1], "max-ms/frame")
 	b.ReportMetric(float64(longTasks), "long-tasks")
 	// Unlike frame times, this hardly depends on what else the machine is doing.
-	for _, metric := range must(chromedp.Call(p.ctx, performance.GetMetrics, cdp.Empty{})).Metrics {
+	for _, metric := range assert.Must(chromedp.Call(p.ctx, performance.GetMetrics, cdp.Empty{})).Metrics {
 		if metric.Name == "TaskDuration" {
 			b.ReportMetric(100*metric.Value/b.Elapsed().Seconds(), "%main-thread")
 		}
@@ -98,12 +99,12 @@ func BenchmarkListing(b *testing.B) {
 	f := clienttest.New(b, e.URL)
 	e.Start()
 	for n := range sessions {
-		must(f.State.Put(b.Context(), f.Names.Session(fmt.Sprint("old-", n)), e.Encode(record.Session{LastJob: "job", Worker: "w1"})))
+		assert.Must(f.State.Put(b.Context(), f.Names.Session(fmt.Sprint("old-", n)), e.Encode(record.Session{LastJob: "job", Worker: "w1"})))
 	}
-	c := must(client.New(e.Conn))
+	c := assert.Must(client.New(e.Conn))
 	for b.Loop() {
 		var d directory
-		equal(b, "listing", d.fill(c.Sessions(b.Context())), nil)
-		equal(b, "sessions", d.page("", 0).Total, sessions)
+		assert.Equal(b, d.fill(c.Sessions(b.Context())), nil, "listing")
+		assert.Equal(b, d.page("", 0).Total, sessions, "sessions")
 	}
 }

@@ -16,30 +16,17 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 	"github.com/turnbridge/turnbridge/test/rig"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %.2000v, want %.2000v", what, fmt.Sprint(got), fmt.Sprint(want))
-	}
-}
-
 // serve runs a dashboard until the test ends.
 func serve(t testing.TB, url string, options ...nats.Option) *Server {
 	nc := natstest.Connect(t, url, options...)
-	s := must(Listen(Config{Client: must(client.New(nc)), Addr: "127.0.0.1:0", User: "operator", Connected: nc.IsConnected}))
+	s := assert.Must(Listen(Config{Client: assert.Must(client.New(nc)), Addr: "127.0.0.1:0", User: "operator", Connected: nc.IsConnected}))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- s.Serve(ctx) }()
@@ -119,7 +106,7 @@ func (p *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 func eval[T any](p *tab, expression string, args ...any) T {
 	p.t.Helper()
 	for i, arg := range args {
-		args[i] = must(json.Marshal(arg))
+		args[i] = assert.Must(json.Marshal(arg))
 	}
 	script := "(async (all) => (" + fmt.Sprintf(expression, args...) + "))((selector) => [...document.querySelectorAll(selector)])"
 	return run(p, chromedp.Evaluate[T](script, chromedp.EvalAwaitPromise))
@@ -163,7 +150,7 @@ func (p *tab) press(selector string) {
 func (p *tab) write(selector, text string) {
 	p.t.Helper()
 	p.until("all(%s).some((el) => (el.focus(), el === document.activeElement) && (el.select(), true))", selector)
-	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text}))
+	assert.Must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text}))
 }
 
 func (p *tab) open(session string) {

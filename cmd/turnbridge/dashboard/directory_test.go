@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 )
 
 // listing gives idle sessions, the oldest first.
@@ -28,22 +29,22 @@ func TestTheDirectoryPagesManySessions(t *testing.T) {
 		return fmt.Sprintf("%s %s%s, page %d of %d", p.Items[0].Session, p.Items[0].State, p.Items[0].Outcome, p.Page, p.Pages)
 	}
 	happen(&d, "Old-5", "j", &schema.TurnStarted{})
-	equal(t, "filling", d.fill(listing(0, 100_000)), nil)
-	equal(t, "an event outranks an older listing", top("", -1), "Old-5 running, page 0 of 2000")
-	equal(t, "past the end", top("", 1<<30), "Old-50 idle, page 1999 of 2000")
-	equal(t, "a search", top(" oLD-9999", 0), "Old-99999 idle, page 0 of 1")
+	assert.Equal(t, d.fill(listing(0, 100_000)), nil, "filling")
+	assert.Equal(t, top("", -1), "Old-5 running, page 0 of 2000", "an event outranks an older listing")
+	assert.Equal(t, top("", 1<<30), "Old-50 idle, page 1999 of 2000", "past the end")
+	assert.Equal(t, top(" oLD-9999", 0), "Old-99999 idle, page 0 of 1", "a search")
 	happen(&d, "Old-5", "queued", &schema.TurnFinished{Status: schema.Cancelled})
-	equal(t, "another job's end", top("", 0), "Old-5 running, page 0 of 2000")
+	assert.Equal(t, top("", 0), "Old-5 running, page 0 of 2000", "another job's end")
 	happen(&d, "Old-5", "j", &schema.TurnFinished{Status: schema.Failed})
-	equal(t, "its own", top("", 0), "Old-5 idlefailed, page 0 of 2000")
-	equal(t, "refilling", d.fill(listing(10, 20)), nil)
-	equal(t, "expired sessions go", top("", 0), "Old-19 idle, page 0 of 1")
+	assert.Equal(t, top("", 0), "Old-5 idlefailed, page 0 of 2000", "its own")
+	assert.Equal(t, d.fill(listing(10, 20)), nil, "refilling")
+	assert.Equal(t, top("", 0), "Old-19 idle, page 0 of 1", "expired sessions go")
 }
 
 // BenchmarkDirectory is the cost of a page of 100,000 sessions, when one has changed since the last.
 func BenchmarkDirectory(b *testing.B) {
 	var d directory
-	equal(b, "filling", d.fill(listing(0, 100_000)), nil)
+	assert.Equal(b, d.fill(listing(0, 100_000)), nil, "filling")
 	for n := 0; b.Loop(); n++ {
 		happen(&d, fmt.Sprint("Old-", n*7919%100_000), "j", &schema.TurnFinished{})
 		d.page("", 0)

@@ -9,12 +9,13 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
 func TestOnlyLoopbackAddressesAreAccepted(t *testing.T) {
 	for addr, want := range map[string]string{"127.0.0.1:0": "127.0.0.1:0", " LocalHost:80\r\n": "127.0.0.1:80", "[::1]:8080": "[::1]:8080"} {
-		equal(t, addr, must(LoopbackAddr(addr)), want)
+		assert.Equal(t, assert.Must(LoopbackAddr(addr)), want, addr)
 	}
 	for addr, want := range map[string]string{
 		":8080": "not a loopback", "0.0.0.0:1": "not a loopback", "[::]:1": "not a loopback", "192.0.2.1:1": "not a loopback",
@@ -62,7 +63,7 @@ func TestRequestsAreGuarded(t *testing.T) {
 		{submit, "Origin:" + own, `{"prompt":"accepted"}`, 200},
 	} {
 		method, path, _ := strings.Cut(c.request, " ")
-		r := must(http.NewRequestWithContext(f.Ctx, method, own+path, strings.NewReader(c.body)))
+		r := assert.Must(http.NewRequestWithContext(f.Ctx, method, own+path, strings.NewReader(c.body)))
 		r.Close = true
 		r.Header.Set("Authorization", "Bearer "+s.token)
 		if name, value, _ := strings.Cut(c.header, ":"); name == "Host" {
@@ -70,16 +71,16 @@ func TestRequestsAreGuarded(t *testing.T) {
 		} else if name != "" {
 			r.Header.Set(name, value)
 		}
-		response := must(http.DefaultClient.Do(r))
-		body, h := string(must(io.ReadAll(response.Body))), response.Header
+		response := assert.Must(http.DefaultClient.Do(r))
+		body, h := string(assert.Must(io.ReadAll(response.Body))), response.Header
 		response.Body.Close()
 		what := c.request + " " + c.header
-		equal(t, what+": "+body, response.StatusCode, c.want)
-		equal(t, what+": policy", h.Get("Content-Security-Policy")+h.Get("Referrer-Policy"), contentPolicy+"no-referrer")
-		equal(t, what+": sharing", h.Get("Access-Control-Allow-Origin")+h.Get("Set-Cookie"), "")
-		equal(t, what+": gives the token away", strings.Contains(body, s.token), false)
+		assert.Equal(t, response.StatusCode, c.want, what+": "+body)
+		assert.Equal(t, h.Get("Content-Security-Policy")+h.Get("Referrer-Policy"), contentPolicy+"no-referrer", what+": policy")
+		assert.Equal(t, h.Get("Access-Control-Allow-Origin")+h.Get("Set-Cookie"), "", what+": sharing")
+		assert.Equal(t, strings.Contains(body, s.token), false, what+": gives the token away")
 	}
 	first, _, err := schema.ParseJob(nil, f.Input(subjects.Turn, "s", 0).Data)
-	equal(t, "reading the job", err, nil)
-	equal(t, "the first job stored", first.Prompt, "accepted")
+	assert.Equal(t, err, nil, "reading the job")
+	assert.Equal(t, first.Prompt, "accepted", "the first job stored")
 }

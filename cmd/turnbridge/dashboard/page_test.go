@@ -18,6 +18,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/client/clienttest"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/fakecodex/script"
 	"github.com/turnbridge/turnbridge/test/model"
 	"github.com/turnbridge/turnbridge/test/natstest"
@@ -72,15 +73,15 @@ func testHostileText(t *testing.T, browser context.Context) {
 	p.open("s")
 	p.submit("hostile " + markup)
 	p.see(".card .prose", markup)
-	equal(t, "hidden characters", p.texts(".card .command mark"), "U+202E U+200B U+001B|U+000D U+00A0 U+E0041")
+	assert.Equal(t, p.texts(".card .command mark"), "U+202E U+200B U+001B|U+000D U+00A0 U+E0041", "hidden characters")
 	const injected = "#transcript :is(img, script, a, b), .request :is(img, script, a, b)"
-	equal(t, "elements in the request", p.count(injected), 0)
+	assert.Equal(t, p.count(injected), 0, "elements in the request")
 	p.press(".card .deny")
 	for _, where := range []string{".said", ".reasoning", ".output", ".row.added", ".message"} {
 		p.see(where, markup)
 	}
 	p.see(".message mark", "U+202E")
-	equal(t, "elements in the transcript", p.count(injected), 0)
+	assert.Equal(t, p.count(injected), 0, "elements in the transcript")
 }
 
 func testKindsOfApproval(t *testing.T, browser context.Context) {
@@ -98,7 +99,7 @@ func testKindsOfApproval(t *testing.T, browser context.Context) {
 		job := e.Submit("s", script.Ask(c.method))
 		p.until("all('.card').length === 1 && all(%s).some((el) => el.textContent)", ".card "+c.shown)
 		p.press(".card " + c.button)
-		equal(t, c.method, bridgetest.First[*schema.ApprovalResolved](e.Recorder, "s", job).Decision, c.want)
+		assert.Equal(t, bridgetest.First[*schema.ApprovalResolved](e.Recorder, "s", job).Decision, c.want, c.method)
 		p.see("#cards-note", "Nothing waits")
 	}
 }
@@ -132,14 +133,14 @@ func testCutRequestsAndForms(t *testing.T, browser context.Context) {
 	p.see(card("cut"), "the hidden tail")
 	for _, session := range []string{"lost", "partial"} {
 		p.see(card(session), "cannot be allowed here")
-		equal(t, session+": buttons", p.texts(card(session)+"button"), "Deny")
+		assert.Equal(t, p.texts(card(session)+"button"), "Deny", session+": buttons")
 	}
 	p.see(card("form"), "9007199254740993")
 	p.photograph("approvals", "/srv/shop", 1440, 1300)
 	p.press(card("form") + ".allow") // without the required field
 	p.write(card("form")+"[type=number]", "7")
 	p.press(card("form") + ".allow")
-	equal(t, "the decision", string(f.Input(subjects.Decide, "form", 0).Data), `{"approval":"form","decision":"allow","by":"operator","content":{"n":7}}`)
+	assert.Equal(t, string(f.Input(subjects.Decide, "form", 0).Data), `{"approval":"form","decision":"allow","by":"operator","content":{"n":7}}`, "the decision")
 }
 
 func testReconnects(t *testing.T, browser context.Context) {
@@ -173,9 +174,9 @@ func testReconnects(t *testing.T, browser context.Context) {
 	}
 	f.Emit("s", "j", &schema.TokenMessage{Item: "m", Text: "end"})
 	p.see(".message", "end")
-	equal(t, "the message", p.texts(".message"), want+"end")
-	equal(t, "turns", p.count(".turn"), 1)
-	equal(t, "the address", eval[string](p, "location.hash"), "#session=s")
+	assert.Equal(t, p.texts(".message"), want+"end", "the message")
+	assert.Equal(t, p.count(".turn"), 1, "turns")
+	assert.Equal(t, eval[string](p, "location.hash"), "#session=s", "the address")
 }
 
 func fillSession(f *clienttest.Fleet, session string, from, to int) {
@@ -247,12 +248,12 @@ func testReadOnlyUser(t *testing.T, browser context.Context) {
 	p := openTab(t, browser, serve(t, e.URL, nats.UserInfo("reader", "reader"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})).Link())
 	p.see("#session-list", "s")
 	// KeyEvent would send the character apart from its key, and so type it whatever the page says.
-	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))
+	assert.Must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))
 	p.do(chromedp.KeyEvent(kb.ArrowDown), chromedp.KeyEvent(kb.Enter))
 	p.see(".message", "readable")
 	p.submit("not allowed")
 	p.see("#composer-note", "NATS user may not do this")
 	p.see("#composer-note", "codex.turn.s")
-	equal(t, "the draft", eval[string](p, "all('#prompt')[0].value"), "not allowed")
-	equal(t, "the page's problem", p.texts("#problem"), "")
+	assert.Equal(t, eval[string](p, "all('#prompt')[0].value"), "not allowed", "the draft")
+	assert.Equal(t, p.texts("#problem"), "", "the page's problem")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge"
 	"github.com/turnbridge/turnbridge/bridge/bridgetest"
 	"github.com/turnbridge/turnbridge/schema"
+	"github.com/turnbridge/turnbridge/test/assert"
 	"github.com/turnbridge/turnbridge/test/model"
 )
 
@@ -29,7 +30,7 @@ func (p *tab) photograph(name, workspace string, width, height int64) {
 		eval[bool](p, `(document.documentElement.dataset.theme = %s, document.activeElement.blur(), all('body *').flatMap((el) => [...el.childNodes])
 			.forEach((node) => { if (node.data) node.data = node.data.replaceAll(%s, '/srv/shop'); }),
 			new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(() => resolve(true)))))`, theme, workspace)
-		equal(p.t, "saving", os.WriteFile(filepath.Join(*screenshots, name+"-"+theme+".png"), run(p, chromedp.CaptureScreenshot()), 0o644), nil)
+		assert.Equal(p.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+theme+".png"), run(p, chromedp.CaptureScreenshot()), 0o644), nil, "saving")
 	}
 }
 
@@ -43,7 +44,7 @@ const (
 func testTurn(t *testing.T, browser context.Context) {
 	e := bridgetest.Real(t, "tools.update_plan.enabled = true", "features.default_mode_request_user_input = true")
 	root := e.Config.Workspace.Root
-	equal(t, "writing", os.WriteFile(filepath.Join(root, "retry.go"), []byte(retrySource), 0o644), nil)
+	assert.Equal(t, os.WriteFile(filepath.Join(root, "retry.go"), []byte(retrySource), 0o644), nil, "writing")
 	plan := model.Call("", "update_plan", `{"plan":[{"step":"Find why retries arrive together","status":"completed"},`+
 		`{"step":"Cap the backoff and add jitter","status":"completed"},{"step":"Push the fix for review","status":"in_progress"}]}`)
 	e.Model.On("payment gateway",
@@ -69,7 +70,7 @@ func testTurn(t *testing.T, browser context.Context) {
 			bridgetest.First[*schema.TurnStarted](e.Recorder, session, e.Submit(session, "hang"))
 		}
 	}
-	equal(t, "the address", eval[string](p, "location.hash + document.cookie"), "")
+	assert.Equal(t, eval[string](p, "location.hash + document.cookie"), "", "the address")
 	p.photograph("welcome", root, 1440, 900)
 
 	p.open("checkout-retries")
@@ -99,20 +100,20 @@ func testTurn(t *testing.T, browser context.Context) {
 
 	p.write(".card fieldset > input", "3.0.0")
 	p.press(".card:has(fieldset) .allow")
-	equal(t, "the answer", e.Result("release-notes", notes).Text, `{"answers":{"q":{"answers":["3.0.0"]}}}`)
+	assert.Equal(t, e.Result("release-notes", notes).Text, `{"answers":{"q":{"answers":["3.0.0"]}}}`, "the answer")
 	p.press(".card:has(.command) .deny")
 	p.see(".card .command", "touch allowed")
 	p.until("all('.card').length === 1")
 	p.press(".card .allow")
 	p.see(".turn > footer", "completed")
-	must(os.Stat(filepath.Join(root, "allowed")))
-	equal(t, "verdicts", p.texts(".verdict .badge, .verdict .muted"), "denied|by operator|allowed|by operator")
+	assert.Must(os.Stat(filepath.Join(root, "allowed")))
+	assert.Equal(t, p.texts(".verdict .badge, .verdict .muted"), "denied|by operator|allowed|by operator", "verdicts")
 	p.see(".turn > footer", "18.5K tokens in (12.1K cached)")
 
 	live := p.texts(".turn")
 	p.do(chromedp.Reload())
 	p.see(".turn > footer", "completed")
 	if *screenshots == "" {
-		equal(t, "the replay", p.texts(".turn"), live)
+		assert.Equal(t, p.texts(".turn"), live, "the replay")
 	}
 }
