@@ -198,7 +198,7 @@ func TestARunGoesOnWhereItsLoopStopped(t *testing.T) {
 
 func TestACursorIsExactlyItsText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.OneOf(rapid.StringMatching(`c[12]\.[-+0]?[0-9]{1,21}\.[0-9]{1,3}\.(true|false|t) ?`), rapid.StringN(1, 9, -1)).Draw(t, "text")
+		text := rapid.OneOf(rapid.StringMatching(`c[12]\.[-+0]?[0-9]{1,21}\.[0-9]{1,19}\.[0-9]{1,3}\.(true|false|t) ?`), rapid.StringN(1, 9, -1)).Draw(t, "text")
 		if cursor, err := client.ParseCursor(text); err == nil && cursor.String() != text {
 			t.Fatalf("%q was read as %q", text, cursor)
 		}
