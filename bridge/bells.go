@@ -37,7 +37,7 @@ func (w *Worker) ringControl(bell inbox.Bell) {
 // misaddressed answers input that belongs to no session.
 func (w *Worker) misaddressed(bell inbox.Bell, cause error) {
 	rejected := &schema.InputRejected{Subject: bell.Subject, Code: schema.CodeInvalidSession, Message: cause.Error(), Seq: bell.Seq}
-	if _, err := w.news.Send(events.Job{}, rejected, nil); err == nil && w.store.Inbox.Delete(w.living, bell.Seq) == nil {
+	if w.news.Send(events.Job{}, rejected) == nil && w.store.Inbox.Delete(w.living, bell.Seq) == nil {
 		w.bells.Ack(&bell)
 	}
 }

@@ -62,10 +62,9 @@ func (s *session) control(e *inbox.Entry) (err error) {
 }
 
 func (s *session) reject(kind subjects.Kind, seq uint64, id string, code schema.Code, message string) error {
-	_, err := s.out.Send(events.Job{}, &schema.InputRejected{
+	return s.out.Send(events.Job{}, &schema.InputRejected{
 		Subject: s.w.cfg.Prefix.Input(kind, s.name), Code: code, Message: message, ID: id, Seq: seq,
-	}, nil)
-	return err
+	})
 }
 
 func (s *session) rejectRepeat(kind subjects.Kind, seq uint64, digest string, earlier *record.Result) error {

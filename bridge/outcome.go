@@ -63,10 +63,9 @@ func (s *session) conclude(j *job, result outcome) error {
 		return s.finish(j, result)
 	}
 	run.Live = false
-	_, err := s.out.Send(j.ref(), &schema.TurnRetrying{Message: message}, func(events.Encoded) error {
+	return s.out.Commit(j.ref(), &schema.TurnRetrying{Message: message}, func(events.Encoded) error {
 		return s.update(func(r *record.Session) { r.Run = run })
 	})
-	return err
 }
 
 // finish gives a job its one result. The record's compare-and-set commits it,
@@ -86,7 +85,7 @@ func (s *session) finish(j *job, result outcome) error {
 	}
 	closing := &record.Result{ID: j.ID, Seq: j.seq, Digest: j.Digest, Submitted: j.submitted}
 	var filing errgroup.Group
-	_, err := s.out.Send(j.ref(), finished, func(event events.Encoded) error {
+	err := s.out.Commit(j.ref(), finished, func(event events.Encoded) error {
 		closing.Event = event.Body
 		err := s.update(func(r *record.Session) {
 			if r.Closing, r.Early = closing, j.early; !j.early {

@@ -63,7 +63,7 @@ func (s *session) recover(crashed bool) error {
 func (s *session) announce(closing *record.Result) error {
 	event, err := schema.ParseEvent(closing.Event)
 	if err == nil {
-		err = events.Announce(s.ctx, s.w.store, events.Encoded{Event: event, Body: closing.Event})
+		err = s.w.events.Announce(s.ctx, events.Encoded{Event: event, Body: closing.Event})
 	}
 	if err == nil {
 		err = closing.File(s.ctx, s.w.store, s.name)
@@ -98,7 +98,7 @@ func (s *session) reload(run *record.Run) (*job, error) {
 // open, going by the events that it stored.
 func (s *session) closeAttempt(j *job, run record.Run) error {
 	// The lost owner may still be publishing. From this event on, readers drop what it does.
-	if _, err := s.out.Send(j.ref(), &schema.TurnWarning{Message: "the worker " + s.w.cfg.WorkerID + " has taken the session over"}, nil); err != nil {
+	if err := s.out.Send(j.ref(), &schema.TurnWarning{Message: "the worker " + s.w.cfg.WorkerID + " has taken the session over"}); err != nil {
 		return err
 	}
 	open, err := events.LeftOpen(s.ctx, s.w.store, s.name, j.ID, j.seq, run.Epoch)

@@ -67,7 +67,7 @@ func (w *Worker) own(seat *dispatch.Seat, rec record.Stored) error {
 	crashed := rec.Owner != ""
 	s.rec.Owner = w.instance
 	s.ctx, s.fail = context.WithCancelCause(w.living)
-	s.out = events.Open(s.ctx, w.store, s.name, rec.Epoch, w.instance, w.observe)
+	s.out = w.events.Open(s.ctx, s.name, rec.Epoch)
 	s.box = mailbox.New(w.store.Names.Key, func(data schema.Data) { s.out.Emit(s.speaking, data) })
 	seat.Clear(rec.Cleared)
 	if w.attached() && !w.elsewhere(&rec.Session) {

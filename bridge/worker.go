@@ -57,6 +57,7 @@ type Worker struct {
 	bells     *inbox.Doorbell
 	board     *dispatch.Board
 	desk      *approval.Desk
+	events    *events.Publisher
 	news      *events.Outbox // of the session "_"
 	intake    intake
 
@@ -136,7 +137,11 @@ func (w *Worker) open(ctx context.Context, nc *nats.Conn) (err error) {
 	if err := w.takeLease(ctx); err != nil {
 		return err
 	}
-	w.news = events.Open(w.living, w.store, subjects.NoSession, 0, w.instance, w.observe)
+	if w.events, err = events.NewPublisher(w.store, w.instance, w.observe); err != nil {
+		return err
+	}
+	w.onClose(w.events.Close)
+	w.news = w.events.Open(w.living, subjects.NoSession, 0)
 	w.onClose(w.news.Close)
 	if w.desk, err = approval.NewDesk(w.store); err != nil {
 		return err
@@ -248,7 +253,10 @@ func (w *Worker) serve() {
 }
 
 // Drain lets running jobs finish, for DrainTimeout at most, and takes no more.
-func (w *Worker) Drain() { w.drain() }
+func (w *Worker) Drain() {
+	w.board.Drain()
+	w.drain()
+}
 
 // Abort drains, and ends the running jobs with worker_shutdown.
 func (w *Worker) Abort() { w.abort(errShutdown) }

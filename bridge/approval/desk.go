@@ -93,7 +93,8 @@ func (d *Desk) Ask(owning, asking context.Context, r Request) schema.Reply {
 	d.mu.Unlock()
 	listed := false
 	// Asked while the event is being stored: it is the outcome that must be stored first.
-	if event, err := r.Out.Send(r.Job, r.Data, func(event events.Encoded) error { d.send(p, event); return nil }); err == nil {
+	if event, err := r.Out.Post(r.Job, r.Data); err == nil {
+		d.send(p, event)
 		listed = d.wait(owning, asking, p, event)
 	}
 	d.mu.Lock()
@@ -135,7 +136,7 @@ func resolve(r Request, o outcome) schema.Reply {
 		Common: schema.Common{Agent: r.Data.Agent}, Approval: r.Data.Approval,
 		Decision: o.Decision, Cause: o.cause, By: o.By, Reason: o.Reason, Answers: shareable(r.Data, o.Answers),
 	}
-	if _, err := r.Out.Send(r.Job, resolved, nil); err != nil {
+	if err := r.Out.Send(r.Job, resolved); err != nil {
 		return schema.Reply{Decision: schema.Deny}
 	}
 	return o.Reply

@@ -19,6 +19,10 @@ func TestLeftOpenSeesWhatReadersSee(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	publisher, err := events.NewPublisher(s, "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
 	owners := map[int32]*events.Outbox{}
 	for _, e := range []struct {
 		epoch int32
@@ -36,10 +40,10 @@ func TestLeftOpenSeesWhatReadersSee(t *testing.T) {
 		{4, &schema.TurnWarning{}},
 	} {
 		if owners[e.epoch] == nil {
-			owners[e.epoch] = events.Open(t.Context(), s, "s", e.epoch, "", nil)
+			owners[e.epoch] = publisher.Open(t.Context(), "s", e.epoch)
 			defer owners[e.epoch].Close()
 		}
-		if _, err := owners[e.epoch].Send(events.Job{ID: "j"}, e.data, nil); err != nil {
+		if err := owners[e.epoch].Send(events.Job{ID: "j"}, e.data); err != nil {
 			t.Fatal(err)
 		}
 	}

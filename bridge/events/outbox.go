@@ -4,13 +4,15 @@ package events
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
-	"github.com/turnbridge/turnbridge/bridge/store"
+	"github.com/nats-io/nats.go"
+
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
@@ -35,18 +37,17 @@ type Encoded struct {
 	Body         []byte // cut, if the event has Truncated set
 }
 
-// Outbox publishes one owner's events for one session. Only one is in flight at
-// a time, so no failure can reorder them; tokens that wait meanwhile are joined.
+// Outbox publishes one owner's events for one session. Only one batch is in
+// flight at a time, so no failure can reorder them; tokens that wait meanwhile are joined.
 type Outbox struct {
-	store   *store.Store
-	observe func(schema.Event)
-	base    schema.Event
-	idStem  string
-	kick    chan struct{}
-	stop    context.CancelFunc
-	done    chan struct{}
-	err     error // set before done is closed
-	count   atomic.Uint64
+	to     *Publisher
+	base   schema.Event
+	idStem string
+	kick   chan struct{}
+	stop   context.CancelFunc
+	done   chan struct{}
+	err    error // set before done is closed
+	count  atomic.Uint64
 
 	mu      sync.Mutex
 	queue   []*entry
@@ -61,20 +62,22 @@ type entry struct {
 	text   []byte        // the token's text, once another was joined to it
 	cost   int
 	commit func(Encoded) error
-	sent   chan Encoded
+	event  Encoded
+	sent   chan struct{} // closed once it is published, if somebody waits for that
+	stored chan struct{} // likewise
 }
 
 // Open starts an outbox, which runs until ctx ends or it is closed. Under the
-// session "_" the epoch is 0 and instance keeps the ids unique.
-func Open(ctx context.Context, s *store.Store, session string, epoch int32, instance string, observe func(schema.Event)) *Outbox {
+// session "_" the epoch is 0 and the worker's instance keeps the ids unique.
+func (p *Publisher) Open(ctx context.Context, session string, epoch int32) *Outbox {
 	ctx, stop := context.WithCancel(ctx)
 	o := &Outbox{
-		store: s, observe: observe, kick: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
-		base:   schema.Event{Source: s.Prefix.Source(session), Session: session, Epoch: epoch},
+		to: p, kick: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
+		base:   schema.Event{Source: p.store.Prefix.Source(session), Session: session, Epoch: epoch},
 		idStem: strconv.Itoa(int(epoch)) + "-",
 	}
 	if session == subjects.NoSession {
-		o.idStem = instance + "-"
+		o.idStem = p.instance + "-"
 	}
 	go func() {
 		defer close(o.done)
@@ -108,7 +111,7 @@ func (o *Outbox) Emit(job Job, data schema.Data) {
 		return
 	}
 	// Escaping can make a byte six, and a token is never cut.
-	limit := min(maxToken, o.budget()/6)
+	limit := min(maxToken, o.to.budget()/6)
 	for len(token.Text) > limit {
 		at := limit
 		for at > limit-utf8.UTFMax && !utf8.RuneStart(token.Text[at]) {
@@ -199,68 +202,112 @@ func (o *Outbox) Room() <-chan struct{} {
 	return o.room
 }
 
-// Send publishes an event and waits until it is stored. If commit is set, it is
-// called first, once every earlier event is stored; its error stops the outbox.
-func (o *Outbox) Send(job Job, data schema.Data, commit func(Encoded) error) (Encoded, error) {
-	e := &entry{job: job, data: data, commit: commit, sent: make(chan Encoded, 1)}
-	o.add(e)
-	select {
-	case encoded := <-e.sent:
-		return encoded, nil
-	case <-o.done:
-		return Encoded{}, o.err
+// Post publishes an event, and returns it without waiting until it is stored.
+func (o *Outbox) Post(job Job, data schema.Data) (Encoded, error) {
+	e := &entry{job: job, data: data, cost: weight(data), sent: make(chan struct{})}
+	if err := o.await(e, e.sent); err != nil {
+		return Encoded{}, err
 	}
+	return e.event, nil
+}
+
+// Send publishes an event and waits until it is stored.
+func (o *Outbox) Send(job Job, data schema.Data) error { return o.Commit(job, data, nil) }
+
+// Commit is Send for an event that announces a write. That is made first, once
+// every earlier event is stored; its error stops the outbox.
+func (o *Outbox) Commit(job Job, data schema.Data, write func(Encoded) error) error {
+	e := &entry{job: job, data: data, commit: write, stored: make(chan struct{})}
+	return o.await(e, e.stored)
 }
 
 // Flush waits until all that was emitted is stored.
-func (o *Outbox) Flush() error {
-	_, err := o.Send(Job{}, nil, nil)
-	return err
+func (o *Outbox) Flush() error { return o.Send(Job{}, nil) }
+
+func (o *Outbox) await(e *entry, reached <-chan struct{}) error {
+	o.add(e)
+	select {
+	case <-reached:
+		return nil
+	case <-o.done:
+		return o.err
+	}
 }
 
 func (o *Outbox) run(ctx context.Context) error {
-	var sent *entry
+	var batch []*entry
 	for {
-		if sent = o.next(sent); sent == nil {
-			select {
-			case <-o.kick:
-				continue
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
-		}
-		var encoded Encoded
-		if sent.data != nil {
-			var err error
-			if encoded, err = o.deliver(ctx, sent); err != nil {
+		if batch = o.next(batch); len(batch) > 0 {
+			if err := o.deliver(ctx, batch); err != nil {
 				return err
 			}
+			continue
 		}
-		if sent.sent != nil {
-			sent.sent <- encoded
+		select {
+		case <-o.kick:
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 }
 
-// next accounts for the entry just sent, and takes another if one waits.
-func (o *Outbox) next(sent *entry) *entry {
+// next accounts for the batch just stored, and takes another from what waits.
+func (o *Outbox) next(batch []*entry) []*entry {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if sent != nil {
-		if o.waiting -= sent.cost; o.room != nil && o.waiting < maxWaiting {
-			close(o.room)
-			o.room = nil
-		}
+	for _, e := range batch {
+		o.waiting -= e.cost
 	}
-	if len(o.queue) == 0 {
-		return nil
+	if o.room != nil && o.waiting < maxWaiting {
+		close(o.room)
+		o.room = nil
 	}
-	e := o.queue[0]
-	o.queue[0], o.queue = nil, o.queue[1:]
-	return e
+	n := 0
+	for size := 0; n < min(len(o.queue), o.to.atOnce) && size < maxToken && (n == 0 || o.queue[n].commit == nil); n++ {
+		size += o.queue[n].cost
+	}
+	clear(batch)
+	batch = append(batch[:0], o.queue[:n]...)
+	o.queue = slices.Delete(o.queue, 0, n)
+	return batch
 }
 
-func (o *Outbox) deliver(ctx context.Context, e *entry) (Encoded, error) {
+func (o *Outbox) deliver(ctx context.Context, batch []*entry) (err error) {
+	msgs := make([]*nats.Msg, 0, len(batch))
+	for _, e := range batch {
+		if e.data == nil {
+			continue
+		}
+		if e.event, err = o.to.encode(ctx, o.stamp(e)); err == nil && e.commit != nil {
+			err = e.commit(e.event)
+		}
+		if err != nil {
+			return err
+		}
+		if o.to.observe != nil {
+			o.to.observe(e.event.Event)
+		}
+		msgs = append(msgs, o.to.message(e.event))
+	}
+	if len(msgs) > 0 {
+		err = o.to.publish(ctx, msgs, func() {
+			for _, e := range batch {
+				if e.sent != nil {
+					close(e.sent)
+				}
+			}
+		})
+	}
+	for _, e := range batch {
+		if e.stored != nil && err == nil {
+			close(e.stored)
+		}
+	}
+	return err
+}
+
+// stamp makes an entry the session's next event.
+func (o *Outbox) stamp(e *entry) schema.Event {
 	if e.text != nil {
 		e.token.Text = string(e.text)
 	}
@@ -269,15 +316,5 @@ func (o *Outbox) deliver(ctx context.Context, e *entry) (Encoded, error) {
 	event.ID, event.Sequence = o.idStem+strconv.FormatUint(count, 10), uint64(event.Epoch)*schema.EpochSpan+count
 	event.Type, event.Data, event.Time = schema.TypeOf(e.data), e.data, time.Now().UTC()
 	event.Job, event.Traceparent = e.job.ID, e.job.Traceparent
-	encoded, err := o.encode(ctx, event)
-	if err == nil && e.commit != nil {
-		err = e.commit(encoded)
-	}
-	if err != nil {
-		return encoded, err
-	}
-	if o.observe != nil {
-		o.observe(encoded.Event)
-	}
-	return encoded, publish(ctx, o.store, encoded, false)
+	return event
 }

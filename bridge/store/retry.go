@@ -13,6 +13,7 @@ import (
 // JetStream's error codes that nats.go does not name.
 const (
 	codeNoPeers         jetstream.ErrorCode = 10005
+	codeInvalidJSON     jetstream.ErrorCode = 10025
 	codeStorageExceeded jetstream.ErrorCode = 10047
 	codeStoreFailed     jetstream.ErrorCode = 10077
 	codeDuplicateBusy   jetstream.ErrorCode = 10158

@@ -95,7 +95,7 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Store, error) {
 	}{
 		{&s.Events, jetstream.StreamConfig{
 			Name: p.EventsStream(), Subjects: []string{p.Events(subjects.Any)},
-			MaxAge: cfg.Retention, MaxBytes: cfg.EventBytes, Duplicates: window, MaxConsumers: maxReaders,
+			MaxAge: cfg.Retention, MaxBytes: cfg.EventBytes, Duplicates: window, MaxConsumers: maxReaders, AllowBatchPublish: true,
 		}},
 		{&s.Results, jetstream.StreamConfig{
 			Name: p.ResultsStream(), Subjects: []string{s.Names.AllResults()},
@@ -138,6 +138,10 @@ func (s *Store) ensure(ctx context.Context, replicas int, want jetstream.StreamC
 			}
 			// Another worker may be doing the same; then its stream is the one.
 			_, createErr := s.JS.CreateStream(ctx, want)
+			if code(createErr) == codeInvalidJSON {
+				want.AllowBatchPublish = false // the server is older than batches
+				_, createErr = s.JS.CreateStream(ctx, want)
+			}
 			if code(createErr) == jetstream.JSErrCodeMaximumConsumersLimit {
 				want.MaxConsumers = 0 // the account's own limit is lower
 				_, createErr = s.JS.CreateStream(ctx, want)

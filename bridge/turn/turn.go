@@ -161,6 +161,8 @@ func (r *run) start(ctx context.Context) {
 	switch {
 	case ctx.Err() != nil:
 		r.stop(Failure(context.Cause(ctx)))
+	case call.Err() != nil && r.Timeout <= r.Stall:
+		r.stop(r.timedOut())
 	case call.Err() != nil:
 		r.stop(schema.Errorf(schema.CodeStalled, "Codex did not start the turn"))
 	default:
@@ -272,13 +274,17 @@ func (r *run) complete(t *codex.Turn) {
 	}
 }
 
+func (r *run) timedOut() *schema.Error {
+	return schema.Errorf(schema.CodeTimeout, "the turn ran for longer than its timeout of %s", r.Timeout)
+}
+
 // check applies the time limits.
 func (r *run) check(ctx context.Context, now time.Time, heldBack bool) {
 	silence := now.Sub(r.heard)
 	switch {
 	case r.over || len(r.approvals) > 0:
 	case now.After(r.deadline):
-		r.stop(schema.Errorf(schema.CodeTimeout, "the turn ran for longer than its timeout of %s", r.Timeout))
+		r.stop(r.timedOut())
 	case heldBack || r.tools > 0:
 	case silence > r.Stall:
 		r.stop(schema.Errorf(schema.CodeStalled, "Codex sent nothing for %s", r.Stall))
