@@ -115,7 +115,12 @@ func (s *session) findHead(seat dispatch.View) error {
 		if read > s.scanned {
 			kind = subjects.Turn
 		}
-		e, err := s.log.Next(s.ctx, kind, s.scanned)
+		// A job that is older than a cancel may have left the log since its bell rang.
+		var err error
+		e := s.seat.Bells().Work.JobAfter(s.scanned)
+		if e == nil || e.Sequence <= max(read, s.catchUp) {
+			e, err = s.log.Next(s.ctx, kind, s.scanned)
+		}
 		switch {
 		case err != nil:
 			return err

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/cloudevents/sdk-go/v2/event"
+	"github.com/cloudevents/sdk-go/v2/types"
 	json "github.com/goccy/go-json"
 )
 
@@ -53,21 +55,17 @@ func (e Event) MarshalJSON() ([]byte, error) {
 
 // Encode returns the structured CloudEvent with data, already JSON, as its data.
 func (e Event) Encode(data []byte) ([]byte, error) {
-	ce := event.New()
-	ce.SetID(e.ID)
-	ce.SetSource(e.Source)
-	ce.SetType(TypePrefix + string(e.Type))
-	ce.SetTime(e.Time)
-	ce.SetDataContentType(event.ApplicationJSON)
-	ce.SetExtension("session", e.Session)
-	ce.SetExtension("epoch", e.Epoch)
-	ce.SetExtension("sequence", fmt.Sprintf("%020d", e.Sequence))
+	extensions := map[string]any{"session": e.Session, "epoch": e.Epoch, "sequence": fmt.Sprintf("%020d", e.Sequence)}
 	for _, ext := range [][2]string{{"job", e.Job}, {"traceparent", e.Traceparent}, {"dataref", e.Dataref}} {
 		if ext[1] != "" {
-			ce.SetExtension(ext[0], string([]rune(ext[1]))) // the SDK would write bytes that are not UTF-8
+			extensions[ext[0]] = string([]rune(ext[1])) // the SDK would write bytes that are not UTF-8
 		}
 	}
-	ce.DataEncoded = data
+	// The SDK's setters would parse and check the same attributes again for every token.
+	ce := event.Event{DataEncoded: data, Context: &event.EventContextV1{
+		ID: e.ID, Source: types.URIRef{URL: url.URL{Opaque: e.Source}}, Type: TypePrefix + string(e.Type),
+		Time: &types.Timestamp{Time: e.Time}, DataContentType: new(event.ApplicationJSON), Extensions: extensions,
+	}}
 	out := bytes.NewBuffer(make([]byte, 0, len(data)+512))
 	err := event.WriteJson(&ce, out)
 	return out.Bytes(), err

@@ -132,7 +132,7 @@ func (s *Seat) Rest() {
 	b.announce()
 }
 
-// Bells returns the seat's bells, to offer to another worker.
+// Bells returns the seat's bells.
 func (s *Seat) Bells() Ring {
 	s.board.mu.Lock()
 	defer s.board.mu.Unlock()

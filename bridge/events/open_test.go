@@ -3,22 +3,14 @@ package events_test
 import (
 	"reflect"
 	"testing"
-	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/events"
-	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
-	"github.com/turnbridge/turnbridge/subjects"
 	"github.com/turnbridge/turnbridge/test/natstest"
 )
 
 func TestLeftOpenSeesWhatReadersSee(t *testing.T) {
-	s, err := store.Open(t.Context(), natstest.Connect(t, natstest.New(t).URL()), store.Config{
-		Prefix: subjects.Default, Retention: time.Hour, QueueLimit: 1, InboxBytes: 1 << 20, EventBytes: 1 << 20,
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	s := openStore(t, natstest.Connect(t, natstest.New(t).URL()))
 	publisher, err := events.NewPublisher(s, "", nil)
 	if err != nil {
 		t.Fatal(err)

@@ -21,6 +21,19 @@ type Bell struct {
 	Subject string `json:"subject"`
 	Seq     uint64 `json:"seq"`
 	Reply   string `json:"reply"` // any worker can settle the bell through this
+
+	// A job's bell brings the job, to the worker that hears it first.
+	job   *Entry
+	after uint64 // the session has no entry between this and the job
+}
+
+// JobAfter returns the bell's job if that is known to be the first entry of its
+// session's log after seq, and otherwise nil. It may have been deleted since.
+func (b *Bell) JobAfter(seq uint64) *Entry {
+	if b == nil || seq < b.after || seq >= b.Seq {
+		return nil
+	}
+	return b.job
 }
 
 // Doorbell hands out the bells that all workers share. Work bells are taken
@@ -41,13 +54,14 @@ const (
 // NewDoorbell creates the shared consumers. A bell rings again after ackWait.
 func NewDoorbell(ctx context.Context, s *store.Store, ackWait time.Duration) (*Doorbell, error) {
 	consumer := func(name string, filters []string) (jetstream.Consumer, error) {
+		headersOnly := name == subjects.ControlConsumer
 		return store.Retry(ctx, func(ctx context.Context) (jetstream.Consumer, error) {
 			have, err := s.Inbox.Consumer(ctx, name)
-			if err == nil && have.CachedInfo().Config.AckWait == ackWait {
+			if err == nil && have.CachedInfo().Config.AckWait == ackWait && have.CachedInfo().Config.HeadersOnly == headersOnly {
 				return have, nil
 			}
 			return s.Inbox.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-				Durable: name, FilterSubjects: filters, HeadersOnly: true,
+				Durable: name, FilterSubjects: filters, HeadersOnly: headersOnly,
 				AckWait: ackWait, MaxAckPending: -1, MaxDeliver: -1, MaxWaiting: 8192,
 			})
 		})
@@ -75,12 +89,18 @@ func (d *Doorbell) Control(ctx context.Context, room func(context.Context) int, 
 // a bell that comes late, or as the worker stops, is not left to time out.
 func (d *Doorbell) pull(ctx context.Context, consumer string, room func(context.Context) int, ring func(Bell)) {
 	var wanted atomic.Int64
+	var heard witness
 	spent, closed := make(chan struct{}, 1), make(chan struct{})
 	inbox := d.conn.NewInbox()
 	sub, err := d.conn.Subscribe(inbox, func(msg *nats.Msg) {
 		meta, err := msg.Metadata()
 		if err == nil {
-			ring(Bell{Subject: msg.Subject, Seq: meta.Sequence.Stream, Reply: msg.Reply})
+			bell := Bell{Subject: msg.Subject, Seq: meta.Sequence.Stream, Reply: msg.Reply}
+			kind, session, _ := d.prefix.ParseInput(msg.Subject)
+			if bell.after = heard.hear(session, bell.Seq); kind == subjects.Turn {
+				bell.job = &Entry{kind, &store.Msg{Subject: msg.Subject, Sequence: bell.Seq, Header: msg.Header, Data: msg.Data, Time: meta.Timestamp}}
+			}
+			ring(bell)
 		} else if msg.Header.Get("Status") != statusExpired {
 			_ = store.Sleep(ctx, pullPause)
 		}

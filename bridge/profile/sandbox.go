@@ -1,12 +1,13 @@
 package profile
 
 import (
-	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	json "github.com/goccy/go-json"
 
 	"github.com/turnbridge/turnbridge/schema"
 )

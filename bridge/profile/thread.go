@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	fastjson "github.com/goccy/go-json"
+
 	"github.com/turnbridge/turnbridge/bridge/policy"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
@@ -153,7 +155,7 @@ func (p *Profile) Thread(ctx context.Context, req Request) (Spec, *schema.Error)
 		config.Providers = map[string]provider{providerName: {Name: providerName, URL: p.config.ProviderURL, API: "responses", Token: token}}
 	}
 
-	encoded, err := json.Marshal(config)
+	encoded, err := fastjson.Marshal(config)
 	if err != nil {
 		return Spec{}, schema.Errorf(schema.CodeCodexError, "encode the thread's configuration: %v", err)
 	}

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	json "github.com/goccy/go-json"
 	"github.com/nats-io/nats.go"
 )
 
@@ -26,14 +25,6 @@ type Batcher struct {
 	mu      sync.Mutex
 	count   uint64
 	waiting map[string]chan receipt
-}
-
-// receipt is any of the server's replies to a batch.
-type receipt struct {
-	Type   string    `json:"type"` // empty in the last one
-	Stream string    `json:"stream"`
-	Count  int       `json:"count"`
-	Error  *struct{} `json:"error"`
 }
 
 // What a message does to its batch.
@@ -56,8 +47,8 @@ func NewBatcher(conn *nats.Conn) (b *Batcher, err error) {
 func (b *Batcher) Close() { _ = b.sub.Unsubscribe() }
 
 func (b *Batcher) replied(msg *nats.Msg) {
-	var r receipt
-	if _ = json.Unmarshal(msg.Data, &r); r.Type == "ack" { // of a part, for flow control
+	r := parseReceipt(msg.Data)
+	if r.Type == "ack" { // of a part, for flow control
 		return
 	}
 	id, _, _ := strings.Cut(msg.Subject[len(b.inbox):], ".")
@@ -107,7 +98,7 @@ func (b *Batcher) Try(ctx context.Context, msgs []*nats.Msg, sent func()) error 
 	defer late.Stop()
 	select {
 	case r := <-verdict:
-		if r.Type == "" && r.Error == nil && r.Stream != "" && max(r.Count, 1) == len(msgs) {
+		if r.Type == "" && r.err() == nil && max(r.Count, 1) == len(msgs) {
 			return nil
 		}
 	case <-late.C:

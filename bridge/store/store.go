@@ -155,7 +155,7 @@ func (s *Store) ensure(ctx context.Context, replicas int, want jetstream.StreamC
 		}
 		return s.adjust(ctx, stream, replicas, want)
 	})
-	return Stream{Stream: stream, js: s.JS}, explain(want.Name, err)
+	return Stream{Stream: stream, conn: s.Conn}, explain(want.Name, err)
 }
 
 // adjust applies changed limits, but none that would drop what must be kept.

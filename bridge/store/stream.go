@@ -18,7 +18,7 @@ type Msg = jetstream.RawStreamMsg
 // go to its leader, so none is stale.
 type Stream struct {
 	jetstream.Stream
-	js jetstream.JetStream
+	conn *nats.Conn
 }
 
 // ErrConflict means that somebody else wrote the subject first.
@@ -53,11 +53,12 @@ func (s Stream) Next(ctx context.Context, subject string, seq uint64) (*Msg, err
 
 // Try publishes once.
 func (s Stream) Try(ctx context.Context, msg *nats.Msg) (uint64, error) {
-	ack, err := s.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	reply, err := s.conn.RequestMsgWithContext(ctx, msg)
 	if err != nil {
 		return 0, err
 	}
-	return ack.Sequence, nil
+	r := parseReceipt(reply.Data)
+	return r.Seq, r.err()
 }
 
 // Put stores a message, perhaps more than once, and returns its seq.
