@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
@@ -73,11 +74,11 @@ type agent struct {
 	turn chan struct{}
 }
 
-var ownerPattern = regexp.MustCompile(`^[^$.*>\pZ\pC][^.*>\pZ\pC]{0,62}$`)
+var ownerPattern = regexp.MustCompile(`^[^$.*>\pZ\pC][^.*>\pZ\pC]*$`)
 
 // Start registers each session as an agent. ctx bounds the start alone.
 func Start(ctx context.Context, nc *nats.Conn, c *client.Client, config Config) (*Host, error) {
-	if !ownerPattern.MatchString(config.Owner) {
+	if !ownerPattern.MatchString(config.Owner) || utf8.RuneCountInString(config.Owner) > 63 {
 		return nil, fmt.Errorf("the agent owner %.80q must be 1 to 63 characters, with no dot, *, >, space or leading $; set AGENT_OWNER", config.Owner)
 	}
 	for _, session := range config.Sessions {

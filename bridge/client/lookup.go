@@ -46,6 +46,7 @@ func (c *Client) Approvals(ctx context.Context, session string) iter.Seq2[schema
 	return list[schema.PendingApproval](ctx, c, subjects.LookupApprovals, session)
 }
 
+// pageSize is for later pages. The first has the worker's smaller default, and so comes sooner.
 const pageSize = 1000
 
 func list[T any](ctx context.Context, c *Client, name, session string) iter.Seq2[T, error] {
@@ -53,7 +54,7 @@ func list[T any](ctx context.Context, c *Client, name, session string) iter.Seq2
 		if _, err := scope(session); err != nil {
 			return err
 		}
-		for query := (schema.ListQuery{Session: session, Limit: pageSize}); ; {
+		for query := (schema.ListQuery{Session: session}); ; {
 			page, err := lookup[schema.Page[T]](ctx, c, name, query)
 			if err != nil {
 				return err
@@ -69,7 +70,7 @@ func list[T any](ctx context.Context, c *Client, name, session string) iter.Seq2
 			case query.Next:
 				return fmt.Errorf("the %s look-up gave the same page twice", name)
 			}
-			query.Next = page.Next
+			query.Next, query.Limit = page.Next, pageSize
 		}
 	})
 }
