@@ -64,6 +64,46 @@ func (w *Worker) discover(ctx context.Context) {
 	}
 }
 
+// stepAsGuest ends a step in which no job runs.
+func (s *session) stepAsGuest(seat dispatch.View) (state, error) {
+	if s.seat.Expire {
+		if s.next() == nil {
+			s.rest(seat)
+		}
+		return leave, nil
+	}
+	g := s.guest
+	g.settleFollower(false)
+	free, wait, err := s.look()
+	if err != nil || wait == leave {
+		return leave, err
+	}
+	j := s.head
+	if g.refusal == nil { // mail for a thread that cannot be driven waits until it can
+		j = s.next()
+	}
+	switch now := s.seat.View(); {
+	case j == nil:
+		if next := s.rest(seat); next == leave || wait != busy {
+			return next, nil
+		}
+		return busy, nil
+	case seat.Leaving || s.out.Exhausted():
+		return leave, nil
+	case !free:
+		s.seat.DropSlot()
+		return wait, nil
+	case g.refusal != nil:
+		defer s.afterJob()
+		return again, s.finish(j, outcome{Err: g.refusal})
+	case now.Work == 0 && !g.ready:
+		g.ready = true
+		return again, s.requeue()
+	default:
+		return s.schedule(j, now)
+	}
+}
+
 // look brings the session up to date with its thread, while no job runs. It
 // reports whether a job may start now, or else what to do.
 func (s *session) look() (free bool, wait state, err error) {

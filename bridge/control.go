@@ -101,7 +101,7 @@ func (s *session) receive(e *inbox.Entry) error {
 		s.box.Add(m)
 		switch {
 		case s.steering != nil:
-			signal(s.steering)
+			s.steering.Send()
 		case s.preparing, s.guest != nil:
 		case r.History.Thread == "":
 			s.box.Waiting(schema.ReasonNoSession)
@@ -110,13 +110,6 @@ func (s *session) receive(e *inbox.Entry) error {
 		}
 	})
 	return nil
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 func (s *session) cancel(e *inbox.Entry) error {

@@ -49,44 +49,35 @@ func (s *session) step() (state, error) {
 			return again, err
 		}
 	}
-	free, wait := true, again
-	if s.guest != nil && !s.seat.Expire {
-		var err error
-		s.guest.settleFollower(false)
-		if free, wait, err = s.look(); err != nil || wait == leave {
-			return leave, err
-		}
+	if s.guest != nil {
+		return s.stepAsGuest(seat)
 	}
-	j := s.next()
-	switch {
+	switch j := s.next(); {
 	case j == nil:
-		s.hadTurn, s.diskSought = false, time.Time{}
-		s.seat.Clear(s.scanned)
-		if seat.Leaving || (s.seat.Expire && !s.hadInput) || (s.seat.Expire && s.guest != nil) {
-			return leave, nil
-		} else if wait == busy {
-			return busy, nil
-		}
-		return resting, nil
-	case seat.Leaving || s.out.Exhausted() || (s.seat.Expire && s.guest != nil):
+		return s.rest(seat), nil
+	case seat.Leaving || s.out.Exhausted():
 		return leave, nil
-	case !free:
-		s.seat.DropSlot()
-		return wait, nil
-	case s.guest != nil && s.guest.refusal != nil:
-		defer s.afterJob()
-		return again, s.finish(j, outcome{Err: s.guest.refusal})
+	default:
+		return s.schedule(j, s.seat.View())
 	}
-	return s.schedule(j, s.seat.View())
 }
 
-// next returns the job to run next, or nil. Mail for a thread that cannot be
-// driven waits until it can.
+// next returns the job to run next, or nil.
 func (s *session) next() *job {
-	if s.head != nil || (s.guest != nil && s.guest.refusal != nil) {
+	if s.head != nil {
 		return s.head
 	}
 	return s.wake()
+}
+
+// rest lets go of the bells of a session that has nothing to run.
+func (s *session) rest(seat dispatch.View) state {
+	s.hadTurn, s.diskSought = false, time.Time{}
+	s.seat.Clear(s.scanned)
+	if seat.Leaving || (s.seat.Expire && !s.hadInput) {
+		return leave
+	}
+	return resting
 }
 
 // confirm checks, after a lapse of the lease, that the session is still ours.
@@ -205,9 +196,6 @@ func (s *session) needsDisk(j *job) bool {
 func (s *session) schedule(j *job, seat dispatch.View) (state, error) {
 	rec := s.view()
 	switch {
-	case seat.Work == 0 && s.guest != nil && !s.guest.ready:
-		s.guest.ready = true
-		return again, s.requeue()
 	case seat.Work == 0:
 		return resting, nil // its bell is in the queue
 	case s.needsDisk(j) && s.w.holder(s.ctx, s.name, &rec) != "":

@@ -10,6 +10,7 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/approval"
 	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 	"github.com/turnbridge/turnbridge/bridge/record"
 	"github.com/turnbridge/turnbridge/bridge/turn"
 	"github.com/turnbridge/turnbridge/codex"
@@ -25,8 +26,8 @@ type relay struct {
 	carrier  string // the client id of the turn's first input
 	prompted bool   // Codex has shown that input
 	wrote    bool
-	mail     chan struct{}
-	progress chan struct{}
+	mail     nudge.Chan
+	progress nudge.Chan
 
 	alive   context.Context
 	end     context.CancelFunc
@@ -34,7 +35,7 @@ type relay struct {
 }
 
 func newRelay(ctx context.Context) relay {
-	r := relay{carrier: rand.Text(), mail: make(chan struct{}, 1), progress: make(chan struct{}, 1), helpers: new(sync.WaitGroup)}
+	r := relay{carrier: rand.Text(), mail: nudge.New(), progress: nudge.New(), helpers: new(sync.WaitGroup)}
 	r.alive, r.end = context.WithCancel(ctx)
 	return r
 }
@@ -121,7 +122,7 @@ func (a *attempt) Began(turnID string) {
 		a.note(func(r *record.Session) { r.Ours = &record.OurTurn{ID: turnID, Spared: shared.Spared} })
 		a.Progressed()
 	}
-	signal(a.mail) // for what did not fit in the first input
+	a.mail.Send() // for what did not fit in the first input
 	a.each(a.mail, func() bool { return a.steer(turnID) })
 	a.each(a.progress, func() bool {
 		if a.archiveHistory() != nil {
@@ -178,7 +179,7 @@ func (a *attempt) Shown(clientID string) {
 	}
 }
 
-func (a *attempt) Progressed() { signal(a.progress) }
+func (a *attempt) Progressed() { a.progress.Send() }
 
 func (a *attempt) Approve(ctx context.Context, data *schema.ApprovalRequested) schema.Reply {
 	data.Metadata, data.Deadline = a.job.Metadata, time.Now().Add(a.policy.ApprovalTimeout)

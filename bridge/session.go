@@ -10,6 +10,7 @@ import (
 	"github.com/turnbridge/turnbridge/bridge/events"
 	"github.com/turnbridge/turnbridge/bridge/inbox"
 	"github.com/turnbridge/turnbridge/bridge/mailbox"
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 	"github.com/turnbridge/turnbridge/bridge/record"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
@@ -51,10 +52,10 @@ type session struct {
 	rec       record.Stored
 	unsaved   bool
 	box       *mailbox.Box
-	counted   int           // the box's share of Worker.waiting
-	speaking  events.Job    // what the box's events belong to
-	steering  chan struct{} // wakes the running turn's courier
-	preparing bool          // a turn is about to start, and will take what waits
+	counted   int        // the box's share of Worker.waiting
+	speaking  events.Job // what the box's events belong to
+	steering  nudge.Chan // wakes the running turn's courier
+	preparing bool       // a turn is about to start, and will take what waits
 }
 
 // own serves a session that was just claimed, until it is released or lost.

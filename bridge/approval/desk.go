@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/turnbridge/turnbridge/bridge/events"
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
@@ -58,7 +59,7 @@ type Request struct {
 
 type pending struct {
 	Request
-	changed chan struct{}
+	changed nudge.Chan
 
 	// Guarded by the desk's lock.
 	replies  []string
@@ -87,7 +88,7 @@ func (d *Desk) Close() { _ = d.sub.Unsubscribe() }
 // that nothing happens without a record of who allowed it. It denies when
 // asking ends; owning bounds its use of NATS.
 func (d *Desk) Ask(owning, asking context.Context, r Request) schema.Reply {
-	p := &pending{Request: r, changed: make(chan struct{}, 1)}
+	p := &pending{Request: r, changed: nudge.New()}
 	d.mu.Lock()
 	d.byID[r.Data.Approval] = p
 	d.mu.Unlock()
@@ -221,7 +222,7 @@ func (d *Desk) replied(msg *nats.Msg) {
 	delete(d.byReply, token)
 	if len(msg.Data) == 0 && msg.Header.Get("Status") == noResponders {
 		p.unheard = true
-		p.notify()
+		p.changed.Send()
 		return
 	}
 	reply, err := schema.ParseReply(schema.Header(msg.Header), msg.Data)
@@ -262,7 +263,7 @@ func (p *pending) take(reply schema.Reply) error {
 		return err
 	case reply.Decision == schema.Defer:
 		p.deferred = true
-		p.notify()
+		p.changed.Send()
 	default:
 		p.settle(outcome{reply, schema.CauseAnswered})
 	}
@@ -273,13 +274,6 @@ func (p *pending) take(reply schema.Reply) error {
 func (p *pending) settle(o outcome) {
 	if p.outcome == nil {
 		p.outcome = &o
-		p.notify()
-	}
-}
-
-func (p *pending) notify() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
+		p.changed.Send()
 	}
 }

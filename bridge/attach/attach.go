@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/bridge/policy"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
@@ -36,11 +37,7 @@ var ErrNotLoaded = errors.New("the thread is not loaded")
 // Holds reports whether a directory is inside the workspace.
 func (b Bounds) Holds(dir string) bool {
 	dir, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		return false
-	}
-	rel, err := filepath.Rel(b.Workspace, dir)
-	return err == nil && filepath.IsLocal(rel)
+	return err == nil && paths.Inside(b.Workspace, dir)
 }
 
 // Find returns the thread if it is a session. Any error but ErrNotHere means

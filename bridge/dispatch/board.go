@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/inbox"
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 )
 
 const (
@@ -101,12 +102,12 @@ func (b *Board) Ring(r Ring) Answer {
 	if needsSlot && b.free() == 0 && (b.draining || (!r.Pinned && (!r.Owned || b.paused))) {
 		if r.Owned {
 			s.leaving = true
-			s.notify()
+			s.kick.Send()
 		}
 		return Busy
 	}
 	if s == nil {
-		s = &Seat{board: b, Session: r.Session, Expire: r.Expire, kick: make(chan struct{}, 1)}
+		s = &Seat{board: b, Session: r.Session, Expire: r.Expire, kick: nudge.New()}
 		b.seats[r.Session] = s
 		defer b.serve(s)
 	}
@@ -120,7 +121,7 @@ func (b *Board) Ring(r Ring) Answer {
 		b.grant()
 	}
 	b.unrest(s)
-	s.notify()
+	s.kick.Send()
 	return Taken
 }
 
@@ -151,7 +152,7 @@ func (b *Board) grant() {
 		b.queue = slices.Delete(b.queue, 0, 1)
 		s.slot = true
 		b.used++
-		s.notify()
+		s.kick.Send()
 	}
 }
 
@@ -226,7 +227,7 @@ func (b *Board) Drain() {
 	defer b.mu.Unlock()
 	b.draining = true
 	for _, s := range b.seats {
-		s.notify()
+		s.kick.Send()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/inbox"
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 )
 
 // Seat is one session's place on the board. One goroutine serves it.
@@ -13,7 +14,7 @@ type Seat struct {
 	Session string
 	Expire  bool // it was made to forget the session
 	board   *Board
-	kick    chan struct{}
+	kick    nudge.Chan
 
 	// Guarded by the board's lock.
 	work, control *inbox.Bell
@@ -37,13 +38,6 @@ type View struct {
 
 // Changed receives when the seat's view may have changed.
 func (s *Seat) Changed() <-chan struct{} { return s.kick }
-
-func (s *Seat) notify() {
-	select {
-	case s.kick <- struct{}{}:
-	default:
-	}
-}
 
 func (s *Seat) setControl(bell *inbox.Bell) {
 	s.control = bell
@@ -127,7 +121,7 @@ func (s *Seat) Rest() {
 		oldest := b.idle.Front().Value.(*Seat)
 		b.unrest(oldest)
 		oldest.leaving = true
-		oldest.notify()
+		oldest.kick.Send()
 	}
 	b.announce()
 }

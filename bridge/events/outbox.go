@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
@@ -43,7 +44,7 @@ type Outbox struct {
 	to     *Publisher
 	base   schema.Event
 	idStem string
-	kick   chan struct{}
+	kick   nudge.Chan
 	stop   context.CancelFunc
 	done   chan struct{}
 	err    error // set before done is closed
@@ -72,7 +73,7 @@ type entry struct {
 func (p *Publisher) Open(ctx context.Context, session string, epoch int32) *Outbox {
 	ctx, stop := context.WithCancel(ctx)
 	o := &Outbox{
-		to: p, kick: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
+		to: p, kick: nudge.New(), stop: stop, done: make(chan struct{}),
 		base:   schema.Event{Source: p.store.Prefix.Source(session), Session: session, Epoch: epoch},
 		idStem: strconv.Itoa(int(epoch)) + "-",
 	}
@@ -183,10 +184,7 @@ func (o *Outbox) add(e *entry) {
 	o.queue = append(o.queue, e)
 	o.waiting += e.cost
 	o.mu.Unlock()
-	select {
-	case o.kick <- struct{}{}:
-	default:
-	}
+	o.kick.Send()
 }
 
 // Room returns nil if more may be emitted, else a channel that is closed then.

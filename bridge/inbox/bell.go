@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/subjects"
 )
@@ -90,7 +91,7 @@ func (d *Doorbell) Control(ctx context.Context, room func(context.Context) int, 
 func (d *Doorbell) pull(ctx context.Context, consumer string, room func(context.Context) int, ring func(Bell)) {
 	var wanted atomic.Int64
 	var heard witness
-	spent, closed := make(chan struct{}, 1), make(chan struct{})
+	spent, closed := nudge.New(), make(chan struct{})
 	inbox := d.conn.NewInbox()
 	sub, err := d.conn.Subscribe(inbox, func(msg *nats.Msg) {
 		meta, err := msg.Metadata()
@@ -105,10 +106,7 @@ func (d *Doorbell) pull(ctx context.Context, consumer string, room func(context.
 			_ = store.Sleep(ctx, pullPause)
 		}
 		if err != nil || wanted.Add(-1) == 0 {
-			select {
-			case spent <- struct{}{}:
-			default:
-			}
+			spent.Send()
 		}
 	})
 	if err != nil {

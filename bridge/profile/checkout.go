@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"github.com/turnbridge/turnbridge/bridge/paths"
 )
 
 const (
@@ -31,7 +33,7 @@ func Shelf(session string) string {
 // fillShelves makes the branches beside the session's shelf, so that they can be hidden.
 func (p *Profile) fillShelves(req Request) error {
 	shelf := filepath.Join(p.config.StateDir, Shelf(req.Session))
-	if !below(shelf, req.Root) {
+	if !paths.Below(shelf, req.Root) {
 		return nil
 	}
 	for _, dir := range lineage(shelf)[1 : shelfDepth+1] {

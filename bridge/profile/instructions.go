@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -37,7 +38,7 @@ func (p *Profile) instructions(req Request, hidden []string) string {
 	parts := []string{p.user.Instructions, req.Instructions}
 	room := maxGuideBytes
 	for _, dir := range slices.Backward(lineage(req.Cwd)) {
-		if !inside(req.Root, dir) {
+		if !paths.Inside(req.Root, dir) {
 			continue
 		}
 		for _, name := range guideNames {

@@ -1,10 +1,11 @@
 package profile
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/turnbridge/turnbridge/bridge/paths"
 )
 
 const patternFault = "cannot be hidden from commands, because Codex reads a path with * ? [ or ] as a pattern"
@@ -25,23 +26,14 @@ func realPath(path string) string {
 	return path
 }
 
-// below reports whether path is strictly inside dir. Both are clean and absolute.
-func below(dir, path string) bool {
-	return dir != "" && len(path) > len(dir) && strings.HasPrefix(path, dir) &&
-		(os.IsPathSeparator(path[len(dir)]) || os.IsPathSeparator(dir[len(dir)-1]))
-}
-
-// inside reports whether path is dir or below it.
-func inside(dir, path string) bool { return path == dir || below(dir, path) }
-
 func insideAny(dirs []string, path string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return inside(dir, path) })
+	return slices.ContainsFunc(dirs, func(dir string) bool { return paths.Inside(dir, path) })
 }
 
 // nearest returns the deepest of dirs that path is inside, or "".
 func nearest(dirs []string, path string) (found string) {
 	for _, dir := range dirs {
-		if len(dir) > len(found) && inside(dir, path) {
+		if len(dir) > len(found) && paths.Inside(dir, path) {
 			found = dir
 		}
 	}
@@ -55,10 +47,4 @@ func lineage(path string) []string {
 		dirs = append(dirs, parent)
 	}
 	return dirs
-}
-
-// isDir is false for a link to a directory.
-func isDir(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.IsDir()
 }

@@ -9,6 +9,7 @@ import (
 
 	json "github.com/goccy/go-json"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -49,7 +50,7 @@ type rules struct {
 }
 
 func (r *rules) hide(path string) {
-	if !slices.ContainsFunc(r.open, func(open string) bool { return below(path, open) }) {
+	if !slices.ContainsFunc(r.open, func(open string) bool { return paths.Below(path, open) }) {
 		r.denied = append(r.denied, path)
 		return
 	}

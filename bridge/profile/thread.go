@@ -14,6 +14,7 @@ import (
 
 	fastjson "github.com/goccy/go-json"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/bridge/policy"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
@@ -173,7 +174,7 @@ func (p *Profile) projects(req Request) map[string]project {
 	projects := map[string]project{}
 	for _, dir := range lineage(req.Cwd) {
 		projects[dir] = project{"untrusted"}
-		if req.Repo == "" && insideAny(p.trusted, dir) || trustedRepo && inside(req.Root, dir) {
+		if req.Repo == "" && insideAny(p.trusted, dir) || trustedRepo && paths.Inside(req.Root, dir) {
 			projects[dir] = project{"trusted"}
 		}
 	}

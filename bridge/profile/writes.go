@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/turnbridge/turnbridge/bridge/paths"
 )
 
 // writes says where a job's commands may write. Each path in it is a mount point
@@ -36,7 +38,7 @@ func (w *writes) movable(path string) bool { return w.allows(path) && !slices.Co
 func (w *writes) pin(path string, mayOpen func(dir string) bool) {
 	for _, dir := range slices.Backward(lineage(path)[1:]) {
 		switch {
-		case !w.movable(dir) || !isDir(dir):
+		case !w.movable(dir) || !paths.IsDir(dir):
 		case mayOpen(dir):
 			w.open = append(w.open, dir)
 		default:
@@ -57,7 +59,7 @@ func (p *Profile) writes(req Request, r *rules) writes {
 		w.open = append(w.open, req.Cwd)
 	}
 	closed := append([]string{p.config.Home}, r.around...)
-	if req.Workspace != "" && !inside(own, req.Workspace) {
+	if req.Workspace != "" && !paths.Inside(own, req.Workspace) {
 		closed = append(closed, req.Workspace) // which may lie in a temporary directory
 	}
 	for _, dir := range slices.Sorted(slices.Values(closed)) {
@@ -71,7 +73,7 @@ func (p *Profile) writes(req Request, r *rules) writes {
 	}
 	// Moving a directory would take what is hidden in it out from under its rule.
 	for _, path := range slices.Sorted(slices.Values(slices.Concat(r.denied, w.readOnly))) {
-		w.pin(path, func(dir string) bool { return inside(own, dir) })
+		w.pin(path, func(dir string) bool { return paths.Inside(own, dir) })
 	}
 	// In the read-only parts of a writable path Codex can make no placeholder for a missing
 	// one, and would fail every command. Nor can a command make the file.

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/bridge/profile"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
@@ -66,7 +67,7 @@ func (m *Manager) open(ctx context.Context, session string) (*checkout, error) {
 // has reports whether the work tree is that state, but for changes made on top of it.
 func (c *checkout) has(state State) bool {
 	var revs []string
-	return c.load(revsFile, &revs) == nil && slices.Contains(revs, state.Rev) && isDir(c.tree)
+	return c.load(revsFile, &revs) == nil && slices.Contains(revs, state.Rev) && paths.IsDir(c.tree)
 }
 
 // load and keep use gob, which, unlike JSON, keeps file names that are not UTF-8.
@@ -99,7 +100,7 @@ func (m *Manager) prepareCheckout(ctx context.Context, session string, state Sta
 	defer c.unlock()
 	source := m.mirror(state.Repo)
 	place.Root, place.Borrowed = c.tree, source.objects()
-	if c.has(state) && isDir(place.Borrowed) {
+	if c.has(state) && paths.IsDir(place.Borrowed) {
 		return state, nil
 	}
 	place.Restored = state.Commit != ""

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 )
@@ -42,7 +43,7 @@ func (m *Manager) Fence() Fence { return Fence{m: m} }
 // ready, the files may have changed, and the paths must be worked out again.
 func (f *Fence) Enclose(ctx context.Context, writable []string, waiting func(dir string)) (ready bool, _ error) {
 	writable = slices.DeleteFunc(slices.Clone(writable), func(path string) bool {
-		return !within(f.m.root, path) || within(f.m.stateDir, path) // no other job writes in a checkout
+		return !paths.Inside(f.m.root, path) || paths.Inside(f.m.stateDir, path) // no other job writes in a checkout
 	})
 	slices.Sort(writable)
 	writable, ready = slices.Compact(writable), true
@@ -59,7 +60,7 @@ func (f *Fence) Enclose(ctx context.Context, writable []string, waiting func(dir
 	}
 	for _, path := range writable {
 		for dir := path; dir != f.m.root; dir = filepath.Dir(dir) {
-			if isDir(dir) {
+			if paths.IsDir(dir) {
 				continue
 			}
 			if f.Open(); ready { // what was held may be a link's target
@@ -74,12 +75,12 @@ func (f *Fence) Enclose(ctx context.Context, writable []string, waiting func(dir
 func (f *Fence) usesOf(writable []string) map[string]int64 {
 	uses := map[string]int64{}
 	for i, top := range writable {
-		if slices.ContainsFunc(writable[:i], func(above string) bool { return within(above, top) }) {
+		if slices.ContainsFunc(writable[:i], func(above string) bool { return paths.Inside(above, top) }) {
 			continue
 		}
 		shape := fnv.New64a()
 		for _, path := range writable[i:] {
-			if within(top, path) {
+			if paths.Inside(top, path) {
 				fmt.Fprintf(shape, "%q", path[len(top):])
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -26,11 +27,6 @@ var (
 	errReplaced   = errors.New("was replaced while it was being opened")
 )
 
-func within(dir, path string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
-}
-
 func checkPath(field, path string) *schema.Error {
 	if len(path) > maxPath || strings.ContainsRune(path, 0) {
 		return schema.Errorf(schema.CodeInvalidJob, "%s: is not a path of at most %d bytes", field, maxPath)
@@ -45,7 +41,7 @@ func resolve(dir, path string) (string, error) {
 	}
 	resolved, err := filepath.EvalSymlinks(path)
 	// What exists outside is nobody's business, so both get one answer.
-	if (err == nil && !within(dir, resolved)) || (err != nil && !within(dir, path)) {
+	if (err == nil && !paths.Inside(dir, resolved)) || (err != nil && !paths.Inside(dir, filepath.Clean(path))) {
 		return "", errOutside
 	}
 	return resolved, err
@@ -65,7 +61,7 @@ func refuse(field, path string, err error) *schema.Error {
 
 // enter sets Cwd to the job's directory or else the last one, and returns it relative to Root.
 func (p *Place) enter(cwd, last string) (string, *schema.Error) {
-	if !isDir(p.Root) {
+	if !paths.IsDir(p.Root) {
 		return "", schema.Errorf(schema.CodeWorkspaceUnavailable, "the workspace %s is gone", p.Root)
 	}
 	if cwd == "" && last == "" {
@@ -80,9 +76,9 @@ func (p *Place) enter(cwd, last string) (string, *schema.Error) {
 	switch {
 	case errors.Is(err, errOutside):
 		return "", schema.Errorf(schema.CodeForbidden, "%s: %.200q is outside the workspace", field, cwd)
-	case err == nil && !p.isCheckout() && within(p.stateDir, dir):
+	case err == nil && !p.isCheckout() && paths.Inside(p.stateDir, dir):
 		return "", schema.Errorf(schema.CodeForbidden, "%s: %.200q is in the worker's state directory", field, cwd)
-	case err == nil && !isDir(dir):
+	case err == nil && !paths.IsDir(dir):
 		err = syscall.ENOTDIR
 	}
 	if err != nil {
@@ -92,7 +88,7 @@ func (p *Place) enter(cwd, last string) (string, *schema.Error) {
 	return filepath.ToSlash(p.below(dir)), nil
 }
 
-func (p Place) isCheckout() bool { return within(p.stateDir, p.Root) }
+func (p Place) isCheckout() bool { return paths.Inside(p.stateDir, p.Root) }
 
 // below returns a resolved path relative to Root.
 func (p Place) below(path string) string {
@@ -101,9 +97,9 @@ func (p Place) below(path string) string {
 
 // hiddenFiles identifies the hidden paths, which no other spelling then gets
 // round. A checkout is exempt from those that hide all checkouts.
-func (p Place) hiddenFiles(paths []string) ([]fs.FileInfo, error) {
+func (p Place) hiddenFiles(names []string) ([]fs.FileInfo, error) {
 	var hidden []fs.FileInfo
-	for _, path := range append(slices.Clip(paths), p.stateDir) {
+	for _, path := range append(slices.Clip(names), p.stateDir) {
 		if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
 			home, _ := os.UserHomeDir()
 			path = filepath.Join(home, rest)
@@ -111,10 +107,10 @@ func (p Place) hiddenFiles(paths []string) ([]fs.FileInfo, error) {
 			path = filepath.Join(p.Cwd, path)
 		}
 		path, err := filepath.EvalSymlinks(path)
-		if err != nil || (p.isCheckout() && within(path, filepath.Dir(p.Root))) {
+		if err != nil || (p.isCheckout() && paths.Inside(path, filepath.Dir(p.Root))) {
 			continue
 		}
-		if within(path, p.Root) {
+		if paths.Inside(path, p.Root) {
 			return nil, errHidden
 		}
 		if info, err := os.Stat(path); err == nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/codex"
 	"github.com/turnbridge/turnbridge/schema"
@@ -89,7 +90,7 @@ func New(cfg Config, js jetstream.JetStream, prefix subjects.Prefix) (*Manager, 
 	if err != nil {
 		return nil, fmt.Errorf("STATE_DIR: %w", err)
 	}
-	if within(m.stateDir, m.root) {
+	if paths.Inside(m.stateDir, m.root) {
 		return nil, errors.New("WORKSPACE: is inside STATE_DIR, which is hidden from the agent")
 	}
 	if m.repos, err = parseRemotes(cfg.Repos); err != nil {
@@ -195,16 +196,10 @@ func realDir(path string) (string, error) {
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
-	if err == nil && !isDir(path) {
+	if err == nil && !paths.IsDir(path) {
 		err = fmt.Errorf("%s is not a directory", path)
 	}
 	return path, err
-}
-
-// isDir is false for a link to a directory.
-func isDir(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.IsDir()
 }
 
 // Root is the plain workspace's real path.

@@ -112,8 +112,3 @@ func realPath(path string) (string, error) {
 	}
 	return filepath.EvalSymlinks(path)
 }
-
-func within(dir, path string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
-}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/turnbridge/turnbridge/bridge/attach"
 	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/local"
 	"github.com/turnbridge/turnbridge/schema"
 )
@@ -73,7 +74,7 @@ func (a *app) startOwnFor(ctx context.Context, session string, job *schema.Job) 
 		return nil, err
 	case job.Reset || a.settings.Workspace != "" || !isDir(last):
 		last = ""
-	case !within(last, here) && job.Repo == "":
+	case !paths.Inside(last, here) && job.Repo == "":
 		return nil, usagef("session %s works in %s\nContinue it from there, or give --reset or another name to begin anew here", session, last)
 	}
 	return a.startOwn(ctx, session, last)
@@ -162,7 +163,7 @@ func (a *app) place(ctx context.Context, l *link, session string, job *schema.Jo
 	workspace := l.address.Workspace
 	chosen, _ := filepath.EvalSymlinks(string(a.settings.Workspace))
 	switch {
-	case within(workspace, dir):
+	case paths.Inside(workspace, dir):
 		job.Cwd = dir
 	case job.Cwd == "" && chosen == workspace:
 		// The user's own settings name that directory.

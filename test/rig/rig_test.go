@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/turnbridge/turnbridge/bridge/paths"
 )
 
 func TestBothBinariesAreThePinnedCodex(t *testing.T) {
@@ -30,7 +32,7 @@ func TestDirIsPrivateToTheTest(t *testing.T) {
 	t.Run("owner", func(t *testing.T) {
 		dir = Dir(t)
 		check(t, os.WriteFile(filepath.Join(dir, "f"), nil, 0o600))
-		if _, err := findAbove(dir, ".git"); err == nil || within(os.TempDir(), dir) {
+		if _, err := findAbove(dir, ".git"); err == nil || paths.Inside(os.TempDir(), dir) {
 			t.Errorf("%s is in a repository or the temporary directory", dir)
 		}
 	})

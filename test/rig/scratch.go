@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/test/model"
 )
 
@@ -42,18 +43,13 @@ func scratchBase() (string, error) {
 		switch {
 		case err != nil:
 			reasons = append(reasons, err)
-		case within(temp, base), within("/tmp", base):
+		case paths.Inside(temp, base), paths.Inside("/tmp", base):
 			reasons = append(reasons, fmt.Errorf("%s is in the temporary directory", base))
 		default:
 			return base, nil
 		}
 	}
 	return "", errors.Join(append(reasons, errors.New("no place for scratch directories: set XDG_CACHE_HOME"))...)
-}
-
-func within(parent, path string) bool {
-	rel, err := filepath.Rel(parent, path)
-	return err == nil && filepath.IsLocal(rel)
 }
 
 // Dir is MakeDir for a test, which removes it at its end.

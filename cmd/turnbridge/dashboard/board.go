@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/client"
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -38,19 +39,12 @@ func (b *board) run(ctx context.Context) {
 	start := func(name string, every time.Duration, wake <-chan struct{}, task func(context.Context) error) {
 		tasks.Go(func() { b.repeat(ctx, name, every, wake, task) })
 	}
-	relist, asked := make(chan struct{}, 1), make(chan struct{}, 1)
+	relist, asked := nudge.New(), nudge.New()
 	start("workers", workersEvery, nil, b.listWorkers)
 	start("approvals", approvalsEvery, asked, b.listApprovals)
 	start("sessions", sessionsEvery, relist, func(ctx context.Context) error { return b.sessions.fill(b.client.Sessions(ctx)) })
 	start("turn.*", retryPause, nil, b.watch("turn.*", relist, b.sessions.apply))
-	start("approval.*", retryPause, nil, b.watch("approval.*", asked, func(schema.Event) { signal(asked) }))
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	start("approval.*", retryPause, nil, b.watch("approval.*", asked, func(schema.Event) { asked.Send() }))
 }
 
 // repeat runs a task at intervals, and when woken. One that can be woken first
@@ -86,7 +80,7 @@ func (b *board) report(name string, err error) {
 
 // watch makes a task that follows one type of event. It first asks for a fresh
 // list, which covers all that happened before the watch began.
-func (b *board) watch(kind schema.Type, relist chan<- struct{}, each func(schema.Event)) func(context.Context) error {
+func (b *board) watch(kind schema.Type, relist nudge.Chan, each func(schema.Event)) func(context.Context) error {
 	return func(ctx context.Context) error {
 		// A watch that works says nothing until there is an event; one that ends at once does.
 		for _, err := range b.client.Watch(ctx, client.WatchOptions{Type: kind, StopAtEnd: true}) {
@@ -96,7 +90,7 @@ func (b *board) watch(kind schema.Type, relist chan<- struct{}, each func(schema
 		}
 		b.report(string(kind), nil)
 		events := b.client.Watch(ctx, client.WatchOptions{Type: kind})
-		signal(relist)
+		relist.Send()
 		for event, err := range events {
 			if err != nil {
 				return err
