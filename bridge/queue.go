@@ -110,7 +110,7 @@ func (s *session) findHead(seat dispatch.View) error {
 		var err error
 		e := s.seat.Bells().Work.JobAfter(s.scanned)
 		if e == nil || e.Sequence <= max(read, s.catchUp) {
-			e, err = s.log.Next(s.ctx, kind, s.scanned)
+			e, err = s.log.NextBy(s.ctx, kind, s.scanned, horizon)
 		}
 		switch {
 		case err != nil:

@@ -3,8 +3,11 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"iter"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -102,6 +105,38 @@ func (l Log) Next(ctx context.Context, kind subjects.Kind, seq uint64) (*Entry, 
 	return l.entry(l.store.Inbox.Next(ctx, l.subject(kind), seq))
 }
 
+// NextBy is Next for a reader whom a bell has told of the entry at through: nil
+// means that there is none up to there.
+func (l Log) NextBy(ctx context.Context, kind subjects.Kind, seq, through uint64) (*Entry, error) {
+	if e, err := l.Next(ctx, kind, seq); e != nil || err != nil || through <= seq {
+		return e, err
+	}
+	if err := l.reach(ctx, through); err != nil {
+		return nil, err
+	}
+	return l.Next(ctx, kind, seq)
+}
+
+// maxLag is how long the inbox's leader may lack an entry whose bell has rung.
+const maxLag = time.Minute
+
+// reach waits until reads can see the entry at seq. They go to the stream's leader,
+// but a bell may come from a replica that has applied the entry first.
+func (l Log) reach(ctx context.Context, seq uint64) error {
+	var behind time.Time
+	return store.Do(ctx, func(ctx context.Context) error {
+		inbox, err := l.store.JS.Stream(ctx, l.store.Prefix.InboxStream())
+		if err != nil || inbox.CachedInfo().State.LastSeq >= seq {
+			return err
+		}
+		err = fmt.Errorf("the inbox does not reach seq %d, whose bell has rung", seq)
+		if behind = cmp.Or(behind, time.Now()); time.Since(behind) > maxLag {
+			return store.Permanent(err)
+		}
+		return err
+	})
+}
+
 // Find returns the first job after seq that has this id, or nil.
 func (l Log) Find(ctx context.Context, id string, seq uint64) (*Entry, error) {
 	if at, ok := schema.ParseSeqID(id); ok {
@@ -123,10 +158,14 @@ func (l Log) Find(ctx context.Context, id string, seq uint64) (*Entry, error) {
 }
 
 // Between yields the controls after one seq and up to another, in order,
-// without reading the jobs among them. The upper one must be stored already:
-// only then can the separate reads miss nothing below it.
+// without reading the jobs among them.
 func (l Log) Between(ctx context.Context, after, through uint64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
+		// Only then can the separate reads miss nothing.
+		if err := l.reach(ctx, through); err != nil {
+			yield(nil, err)
+			return
+		}
 		heads := make([]*Entry, len(Controls))
 		advance := func(i int, seq uint64) bool {
 			var err error
