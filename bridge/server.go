@@ -26,7 +26,7 @@ func (w *Worker) openCodex() (err error) {
 		endpoint.Token, options.Shared, options.PingInterval = w.cfg.EndpointToken, true, daemonPatience
 		w.codex = codex.NewEndpointSupervisor(endpoint, options)
 	} else {
-		w.cfg.Codex.StateDir = w.cfg.StateDir
+		w.cfg.Codex.StateDir, w.cfg.Codex.Programs = w.cfg.StateDir, w.cfg.Watchdog[:min(1, len(w.cfg.Watchdog))]
 		if w.profile, err = profile.New(w.cfg.Codex); err != nil {
 			return err
 		}

@@ -30,6 +30,8 @@ type Config struct {
 	Trusted []string
 	// Secrets lists more files to hide from commands, such as NATS credentials and TLS keys.
 	Secrets []string
+	// Programs lists, by their real paths, more that run outside the sandbox. No command may replace one.
+	Programs []string
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)

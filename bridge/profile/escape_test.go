@@ -2,6 +2,7 @@ package profile
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -52,10 +53,13 @@ func TestNoJobCanSwapWhatAnotherWritesInTheTemporaryDirectory(t *testing.T) {
 	expect(t, w.run(thread, model.Exec("grep -rs planted "+base+"; echo searched")), "searched\n", "!"+secret)
 }
 
-func TestAGrantOfWhatTheJobCouldSwapIsRefused(t *testing.T) {
+func TestAGrantOfWhatAnyJobCouldSwapIsRefused(t *testing.T) {
 	w := newWorld(t)
 	w.link("space", "shortcut")
 	writing, reading := w.spec(w.request(schema.WorkspaceWrite)), w.spec(w.request(schema.ReadOnly))
+	req := w.request(schema.WorkspaceWrite)
+	req.Cwd = filepath.Dir(w.write("space/a/file", ""))
+	inner := w.spec(req)
 	for _, c := range []struct {
 		spec    Spec
 		path    string
@@ -63,11 +67,37 @@ func TestAGrantOfWhatTheJobCouldSwapIsRefused(t *testing.T) {
 	}{
 		{writing, w.space + "/build", true}, {writing, w.dir + "/shortcut/build", true}, {writing, "/tmp/cache", true},
 		{writing, w.space, false}, {writing, w.space + "/.git/objects", false}, {writing, w.dir + "/elsewhere", false},
-		{reading, w.space + "/build", false},
+		{reading, w.space + "/build", true}, {reading, "/tmp/cache", true}, {reading, w.space, false}, {reading, "/tmp", false},
+		{inner, w.space + "/b/out", true}, {inner, w.space + "/a/.git/objects", false}, {inner, w.space + "/a", false},
 	} {
 		if objection := c.spec.Objection(fmt.Appendf(nil, `{"fileSystem":{"write":[%q]}}`, c.path)); (objection != "") != c.refused {
 			t.Errorf("%s: the objection is %q", c.path, objection)
 		}
+	}
+}
+
+func TestAJobCannotRedirectALinkedTMPDIR(t *testing.T) {
+	link := filepath.Join(realPath(t.TempDir()), "scratch")
+	w := newWorld(t)
+	outside := filepath.Dir(w.write("outside/file", ""))
+	w.check(os.Symlink(filepath.Dir(w.write("scratch/file", "")), link))
+	t.Setenv("TMPDIR", link)
+	thread := w.start(w.request(schema.WorkspaceWrite))
+	w.run(thread, model.Exec(fmt.Sprintf("ln -sfn %s %s", outside, link)))
+	expect(t, w.run(thread, model.Exec(tryWrites("$TMPDIR/mine", outside+"/new"))), "/scratch/mine.", "!/new.")
+}
+
+// So `make run` has them.
+func TestAJobCannotReplaceProgramsThatLieInTheWorkspace(t *testing.T) {
+	w := newWorld(t)
+	pkg := filepath.Dir(filepath.Dir(realPath(w.config.Bin)))
+	w.host(fmt.Sprintf("mkdir space/tools; cp -rL %s space/tools/codex; ln -s codex/bin/codex space/tools/link", pkg))
+	w.config.Bin, w.config.Programs = w.space+"/tools/link", []string{w.write("space/bin/worker", "")}
+	thread := w.start(w.request(schema.WorkspaceWrite))
+	script := `for p in tools/codex/bin/codex tools/codex/bin tools/codex tools bin/worker bin; do mv $p $p.old && echo moved; done 2>/dev/null;`
+	expect(t, w.run(thread, model.Exec(script+tryWrites("bin/worker", "bin/other", "tools/codex/bin/new"))), "!moved\n", "!/worker.", "!/new.", "bin/other.")
+	if path := w.profile.Command().Path; path != w.space+"/tools/codex/bin/codex" {
+		t.Errorf("Codex would next be started as %s", path)
 	}
 }
 

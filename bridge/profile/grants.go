@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -21,8 +22,18 @@ func (s Spec) Objection(permissions json.RawMessage) string {
 		case !filepath.IsAbs(path):
 		case insideAny(s.Hidden, realPath(path)): // a grant inside a denied directory overrides the denial
 			return "it would open a path that is hidden from the job"
-		case s.writes.movable(path) || s.writes.movable(realPath(path)):
-			return "it names a path that the job may write already, and could replace with a link"
+		case s.swappable(path) || s.swappable(realPath(path)):
+			return "it names a path that this job or another could replace with a link"
 		}
 	}
+}
+
+// swappable reports whether any job's commands could put something else at path.
+// Where this job writes, the others are kept from doing what it cannot.
+func (s Spec) swappable(path string) bool {
+	above := nearest(s.common, filepath.Dir(path))
+	if own := nearest(s.writes.open, path); own != "" && len(own) >= len(above) {
+		return s.writes.movable(path)
+	}
+	return above != "" && !slices.Contains(s.common, path)
 }

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +25,16 @@ func realPath(path string) string {
 		return filepath.Join(realPath(parent), filepath.Base(path))
 	}
 	return path
+}
+
+// blocked reports whether nothing could be made at a real path that is missing.
+func blocked(path string) bool {
+	for _, step := range lineage(path) {
+		if info, err := os.Lstat(step); err == nil {
+			return info.Mode()&os.ModeSymlink != 0 || step != path && !info.IsDir()
+		}
+	}
+	return false
 }
 
 func insideAny(dirs []string, path string) bool {

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/turnbridge/turnbridge/codex"
 )
 
 // Credential stores, by the directory that they are relative to.
@@ -66,13 +64,13 @@ type privatePaths struct {
 func (p *Profile) newPrivatePaths() *privatePaths {
 	home := p.config.Home
 	s := &privatePaths{codexHome: home, open: []string{home}, linked: map[string]bool{}}
-	if bin, err := codex.Find(p.config.Bin); err == nil {
+	if bin := p.config.Bin; filepath.IsAbs(bin) {
 		// The sandbox runs Codex's own binary, and the tools in the package around it.
-		dir := filepath.Dir(realPath(bin))
+		dir := filepath.Dir(bin)
 		if _, err := os.Stat(filepath.Join(dir, "..", "codex-package.json")); err == nil {
 			s.open = append(s.open, filepath.Dir(dir))
 		}
-		s.open = append(s.open, realPath(bin))
+		s.open = append(s.open, bin)
 	}
 	for _, pattern := range codexHomePatterns {
 		s.patterns = append(s.patterns, filepath.Join(home, pattern))
@@ -101,6 +99,10 @@ func (p *Profile) newPrivatePaths() *privatePaths {
 	add(os.Getenv("XDG_RUNTIME_DIR"), runtimeStores...)
 	for _, name := range storeVariables {
 		paths = append(paths, filepath.SplitList(os.Getenv(name))...)
+	}
+	// An agent's directory goes when its user logs out. Only what is hidden whole may do that during a job.
+	if dir := filepath.Dir(os.Getenv("SSH_AUTH_SOCK")); strings.HasPrefix(filepath.Base(dir), "ssh-") {
+		paths = append(paths, dir)
 	}
 	for _, path := range trimmed(paths) {
 		if abs, err := filepath.Abs(p.expand(path)); err == nil {

@@ -75,6 +75,10 @@ func New(c Config) (*Profile, error) {
 			p.trusted = append(p.trusted, realPath(p.expand(entry)))
 		}
 	}
+	// Once, and with no link left: a command could replace one before Codex next starts.
+	if bin, err := codex.Find(c.Bin); err == nil {
+		c.Bin = realPath(bin)
+	}
 	p.config = c
 	// Were it missing, a command could put a link there, and have its target made writable.
 	temporary, err := makeDirs(os.TempDir(), ".")
@@ -122,7 +126,7 @@ func (p *Profile) Command() codex.Command {
 		// Not the worker's own directory, which may be a project with settings of its own.
 		Dir:        p.config.Home,
 		Config:     overrides,
-		Env:        []string{noGitStatus},
+		Env:        []string{noGitStatus, "TMPDIR=" + p.temporary[1]}, // with no link that a command could replace
 		ForwardEnv: append(p.user.variables(), p.config.ForwardEnv...),
 	}
 }

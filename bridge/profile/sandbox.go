@@ -104,9 +104,11 @@ func (p *Profile) sandbox(req Request, spec *Spec) (permissionProfile, *schema.E
 		return permissionProfile{}, schema.Errorf(schema.CodeForbidden, "sandbox: the worker's %s %s", r.denied[i], patternFault)
 	}
 	for _, path := range req.DenyRead {
-		before := len(r.denied)
-		r.hide(realPath(p.resolve(req.Cwd, path)))
+		before, path := len(r.denied), realPath(p.resolve(req.Cwd, path))
+		r.hide(path)
 		switch added := r.denied[before:]; {
+		case blocked(path):
+			return permissionProfile{}, schema.Errorf(schema.CodeInvalidJob, "deny_read: a path leads through a file, or through a link to nothing")
 		case slices.ContainsFunc(added, isPattern):
 			return permissionProfile{}, schema.Errorf(schema.CodeInvalidJob, "deny_read: a path %s", patternFault)
 		case insideAny(added, req.Cwd):
@@ -135,6 +137,6 @@ func (p *Profile) sandbox(req Request, spec *Spec) (permissionProfile, *schema.E
 			profile.Filesystem.give("deny", pattern)
 		}
 	}
-	spec.Hidden = r.denied
+	spec.Hidden, spec.common = r.denied, append([]string{req.Workspace}, p.temporary...)
 	return profile, nil
 }

@@ -289,3 +289,32 @@ func TestAPrivateHomeHidesItsDatabasesAsOneDirectory(t *testing.T) {
 	expect(t, w.host("ls "+w.profile.Home()), "!sqlite")
 	expect(t, w.run(mine, model.Exec(search)), "configured name", "!LEAK /")
 }
+
+func TestCommandsOutlastWhatWasHiddenAsTheJobBegan(t *testing.T) {
+	temporary := realPath(t.TempDir())
+	w := newWorld(t)
+	t.Setenv("TMPDIR", temporary)
+	agent := filepath.Join(temporary, "ssh-XXXX")
+	t.Setenv("SSH_AUTH_SOCK", w.write(agent+"/agent.1", ""))
+	w.space = w.home
+	placeholder := filepath.Join(w.home, ".aws") // as while another job's command runs
+	w.check(os.Mkdir(placeholder, 0o700))
+	thread := w.start(w.request(schema.WorkspaceWrite))
+	w.check(os.Remove(placeholder))
+	w.check(os.RemoveAll(agent))
+	for range 2 {
+		expect(t, w.run(thread, model.Exec(tryWrites("here"))), "wrote here.")
+	}
+}
+
+func TestADenialThatWouldFailEveryCommandIsRefused(t *testing.T) {
+	w := newWorld(t)
+	w.write("space/file", "")
+	w.link("nothing/env", "space/.env")
+	for _, path := range []string{".env", ".env/below", "file/below"} {
+		req := w.request(schema.WorkspaceWrite)
+		req.DenyRead = []string{path}
+		_, err := w.thread(req)
+		expect(t, fmt.Sprint(err), "deny_read: a path leads through")
+	}
+}

@@ -58,6 +58,7 @@ type Spec struct {
 	Secret Secret
 
 	writes writes
+	common []string // the directories in which other jobs write
 }
 
 // Writable lists the paths that Codex makes writable, following any link there.

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -58,7 +59,7 @@ func (p *Profile) writes(req Request, r *rules) writes {
 	if req.Cwd != own {
 		w.open = append(w.open, req.Cwd)
 	}
-	closed := append([]string{p.config.Home}, r.around...)
+	closed := slices.Concat(p.private.open, p.config.Programs, r.around)
 	if req.Workspace != "" && !paths.Inside(own, req.Workspace) {
 		closed = append(closed, req.Workspace) // which may lie in a temporary directory
 	}
@@ -78,7 +79,13 @@ func (p *Profile) writes(req Request, r *rules) writes {
 	// In the read-only parts of a writable path Codex can make no placeholder for a missing
 	// one, and would fail every command. Nor can a command make the file.
 	r.denied = slices.DeleteFunc(r.denied, func(path string) bool {
-		return insideAny(w.open, path) && !w.allows(path) && modified(path).IsZero()
+		return insideAny(w.open, path) && !w.allows(path) && (modified(path).IsZero() || w.placeholder(path))
 	})
 	return w
+}
+
+// placeholder reports whether a read-only path may be Codex's own, and go when another job's command ends.
+func (w *writes) placeholder(path string) bool {
+	entries, err := os.ReadDir(path)
+	return err == nil && len(entries) == 0 && slices.Contains(w.open, filepath.Dir(path))
 }

@@ -52,7 +52,9 @@ func (f *Fence) Enclose(ctx context.Context, writable []string, waiting func(dir
 		// In one order, so that no two wait for each other; and from the top, so
 		// that a directory stays put once it is opened.
 		for _, dir := range slices.Sorted(maps.Keys(uses)) {
-			if err := f.hold(ctx, dir, uses[dir], func() { ready = false; waiting(dir) }); err != nil {
+			if err := f.hold(ctx, dir, uses[dir], func() { ready = false; waiting(dir) }); err != nil && !paths.IsDir(dir) {
+				return false, f.lost(dir, ready)
+			} else if err != nil {
 				return false, schema.Errorf(schema.CodeWorkspaceUnavailable, "cwd: %s cannot be held for the job: %v", dir, err)
 			}
 		}
@@ -60,15 +62,20 @@ func (f *Fence) Enclose(ctx context.Context, writable []string, waiting func(dir
 	}
 	for _, path := range writable {
 		for dir := path; dir != f.m.root; dir = filepath.Dir(dir) {
-			if paths.IsDir(dir) {
-				continue
-			}
-			if f.Open(); ready { // what was held may be a link's target
-				return false, schema.Errorf(schema.CodeWorkspaceUnavailable, "cwd: %s is no longer a directory", dir)
+			if !paths.IsDir(dir) {
+				return false, f.lost(dir, ready)
 			}
 		}
 	}
 	return ready, nil
+}
+
+// lost lets go of all, since some may be a link's target. After a wait that is no error.
+func (f *Fence) lost(dir string, ready bool) error {
+	if f.Open(); !ready {
+		return nil
+	}
+	return schema.Errorf(schema.CodeWorkspaceUnavailable, "cwd: %s is no longer a directory", dir)
 }
 
 // usesOf takes sorted paths.

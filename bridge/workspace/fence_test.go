@@ -91,3 +91,14 @@ func TestADirectoryThatBecameALinkIsNotEnclosed(t *testing.T) {
 		t.Error("the refused job still holds the workspace")
 	}
 }
+
+func TestAJobDoesNotWaitForItselfThroughALink(t *testing.T) {
+	m := fenced(t)
+	outer, inner := claim(t, m, "."), claim(t, m, "a")
+	sh(t, m.root, "rm -r a && ln -s . a")
+	outer.Open()
+	must(t, <-inner.done)
+	if claim(t, m, ".").waits {
+		t.Error("the job still holds the workspace")
+	}
+}

@@ -7,7 +7,7 @@ import "golang.org/x/sys/unix"
 type marks int
 
 func openMarks(dir string) (marks, error) {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	return marks(fd), err
 }
 

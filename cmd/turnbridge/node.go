@@ -30,6 +30,9 @@ type node struct {
 
 func newNode(s *settings.Settings, log *slog.Logger) (*node, error) {
 	self, err := os.Executable()
+	if err == nil {
+		self, err = realPath(self)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -193,6 +193,20 @@ func TestCancelDoesNotWaitForPendingApprovals(t *testing.T) {
 	equal(t, "files made", len(entries), 0)
 }
 
+func TestTokensFlowWhileAnApprovalIsPending(t *testing.T) {
+	e := onCodex(t)
+	asked := make(chan struct{})
+	e.Model.On("talk", model.Spawn("the child asks"), model.All(model.Until(asked), model.Partial("still talking"), model.Hang))
+	e.Model.On("the child asks", model.Escalate("true", "why"))
+	job := e.Submit("s", "talk")
+	first[*schema.ApprovalRequested](e, "s", job)
+	close(asked)
+	first[*schema.TokenMessage](e, "s", job)
+	equal(t, "approvals resolved by then", len(all[*schema.ApprovalResolved](e, "s", job)), 0)
+	e.Send(subjects.Cancel, "s", nil)
+	equal(t, "status", e.Result("s", job).Status, schema.Cancelled)
+}
+
 func TestALateApproverStillAnswers(t *testing.T) {
 	e := onFake(t)
 	job := e.Submit("s", script.Ask(script.CommandApproval, script.AtOnce(3)))
