@@ -150,10 +150,10 @@ func (a *app) place(ctx context.Context, l *link, session string, job *schema.Jo
 	if err != nil && !errors.Is(err, client.ErrNotFound) {
 		return err
 	}
-	// A checkout has its own directory, and so has a thread of an attached Codex,
-	// even one that the worker has yet to see.
+	// A checkout has its own directory, after a reset too, and so has a thread of
+	// an attached Codex, even one that the worker has yet to see.
 	unseen := known.Thread == "" && l.address.Attached && attach.IsThreadID(session)
-	if (known.Repo != "" && !job.Reset) || known.Thread == session || unseen {
+	if known.Repo != "" || known.Thread == session || unseen {
 		return nil
 	}
 	dir, err := realPath(filepath.Clean(job.Cwd))
