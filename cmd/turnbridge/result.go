@@ -50,7 +50,11 @@ func (a *app) resultCommand() *cobra.Command {
 			return err
 		}
 		if *patch {
-			return cmp.Or(a.printPatch(ctx, l, session.name), outcome(r.Result))
+			err := a.printPatch(ctx, l, session.name)
+			if err == nil && r.Result.Status != schema.Completed {
+				view.NewScreen(a.stderr).Finished(r.Result) // the reason for the exit code
+			}
+			return cmp.Or(err, outcome(r.Result))
 		}
 		return a.printResult(r)
 	}
@@ -65,7 +69,7 @@ func (l *link) latestJob(ctx context.Context, session string) (string, error) {
 	case status.More:
 		return "", usagef("session %s has more jobs queued than a look-up lists; name the job", session)
 	case len(status.Jobs) == 0:
-		return "", fmt.Errorf("a job in session %s: %w", session, client.ErrNotFound)
+		return "", exitError{exitNotFound, fmt.Errorf("session %s has no job, or its result is no longer kept", session)}
 	}
 	return status.Jobs[len(status.Jobs)-1].Job, nil
 }
@@ -79,7 +83,10 @@ func (a *app) requireFinished(ctx context.Context, l *link, ref client.Ref) erro
 		return err
 	}
 	if a.json {
-		err = view.JSON(a.stdout, status)
+		err = view.JSON(a.stdout, struct {
+			Session string `json:"session"`
+			schema.JobStatus
+		}{ref.Session, status})
 	}
 	return cmp.Or[error](err, exitError{exitUnfinished, fmt.Errorf("job %s is %s; --wait waits for it", ref.ID, status.State)})
 }

@@ -197,6 +197,8 @@ func TestResultPatchOfACheckout(t *testing.T) {
 	if got, _ := os.ReadFile(w.path("origin/a.txt")); string(got) != "new\r\n" {
 		t.Errorf("after the patch the file holds %q", got)
 	}
+	w.run(exitFailed, "run", "-s", "fix", "--network", "x")
+	w.run(exitFailed, "result", "-s", "fix", "--patch").says("+new", "forbidden: network")
 	w.run(0, "run", "-s", "fix", "--reset", "begin again")
 	w.run(0, "result", "-s", "fix", "--patch").prints("").says("no changes")
 }
