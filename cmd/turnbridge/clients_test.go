@@ -80,6 +80,7 @@ func TestSteerMailCancelAndLookUps(t *testing.T) {
 	if n := len(lines[schema.Event](w.run(0, "watch", "--no-follow", "--type", "turn.finished", "--json"))); n != 2 {
 		t.Errorf("%d results are stored, want 2", n)
 	}
+	w.run(0, "watch", "--no-follow", "--type", "turn.completed").prints("").says("no known type")
 }
 
 func TestASenderThatMayNotReadIsToldWhatIsStored(t *testing.T) {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"iter"
+	"path"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,6 +42,10 @@ Watching never answers an approval and never cancels.`,
 			return outcome(result)
 		}
 		options.Session = session.name
+		// Not an error: a newer worker may have types that this program lacks.
+		if options.Type != "" && !knownType(options.Type) {
+			a.note("no known type of event matches %q; docs/protocol.md lists them", options.Type)
+		}
 		if since > 0 {
 			options.Since = time.Now().Add(-since.Value())
 		}
@@ -60,6 +65,15 @@ Watching never answers an approval and never cancels.`,
 		return watch(cmd, args)
 	}
 	return cmd
+}
+
+func knownType(pattern schema.Type) bool {
+	for t := range schema.Types {
+		if ok, _ := path.Match(string(pattern), string(t)); ok {
+			return true
+		}
+	}
+	return false
 }
 
 // showEvents returns the last result among the events.
