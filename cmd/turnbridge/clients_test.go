@@ -115,6 +115,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"looks like a batch":          {"submit", "-s", "s", "jobs.jsonl"},
 		"none of the others can be":   {"submit", "-b", "jobs.jsonl", "--id", "x"},
 		"accepts between 1 and 2 arg": {"decide"},
+		"name a shell":                {"completion", "tcsh"},
 	} {
 		w.run(exitUsage, args...).says(want).prints("")
 	}
@@ -122,6 +123,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	w.with("TURNBRIDGE_MAX_SANBOX=read-only").run(0, "version").says("turnbridge ")
 	w.run(exitUnavailable, "sessions").says("no local worker", "turnbridge serve")
 	w.run(exitUnavailable, "env").prints("")
+	w.with("TURNBRIDGE_CODEX_BIN="+w.path("missing")).run(exitUnavailable, "run", "x").says("executable not found")
 	w.run(0, "completion", "bash").says("__start_turnbridge")
 	w.mkdir("state")
 	w.write("state/format", "2\n")

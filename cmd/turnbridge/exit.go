@@ -98,7 +98,7 @@ func explain(ctx context.Context, err error) (code int, message string) {
 		return exitUnavailable, err.Error() + "\nStart one with `turnbridge serve`, or set TURNBRIDGE_NATS_URL to reach a fleet."
 	case is(client.ErrNoStream, client.ErrNoWorker):
 		return exitUnavailable, err.Error() + "\nStart one with `turnbridge serve`, or check TURNBRIDGE_PREFIX."
-	case is(bus.ErrConnect, client.ErrUnconfirmed, client.ErrQueueFull, codex.ErrNoDaemon):
+	case is(bus.ErrConnect, client.ErrUnconfirmed, client.ErrQueueFull, codex.ErrNoDaemon, codex.ErrNotInstalled):
 		return exitUnavailable, err.Error()
 	}
 	return exitFailed, err.Error()

@@ -21,7 +21,8 @@ func (a *app) submitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "submit [PROMPT...]",
 		Short: "Queue a job, or a batch of them",
-		Long: `Queue a job and print its session and id. No worker need be up.
+		Long: `Queue a job and print its session and id. NATS must be up: the local "serve",
+or a fleet's, whose workers need not be.
 
 A batch is JSON Lines: one job on each line, with a "session" of its own or the
 one given here. The other flags are defaults for its jobs. Every line is checked
