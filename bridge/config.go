@@ -95,3 +95,6 @@ type Stats struct {
 	Queued        uint64
 	CodexRestarts uint64
 }
+
+// ErrSettings marks a failure of [Start] whose cause is in the Config, or in a file that it names.
+var ErrSettings = errors.New("bad settings")

@@ -2,6 +2,8 @@ package bridge
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/turnbridge/turnbridge/bridge/profile"
@@ -26,9 +28,10 @@ func (w *Worker) openCodex() (err error) {
 		endpoint.Token, options.Shared, options.PingInterval = w.cfg.EndpointToken, true, daemonPatience
 		w.codex = codex.NewEndpointSupervisor(endpoint, options)
 	} else {
-		w.cfg.Codex.StateDir, w.cfg.Codex.Programs = w.cfg.StateDir, w.cfg.Watchdog[:min(1, len(w.cfg.Watchdog))]
+		w.cfg.Codex.StateDir = w.cfg.StateDir
+		w.cfg.Codex.Programs = slices.Concat(w.cfg.Codex.Programs, w.cfg.Watchdog[:min(1, len(w.cfg.Watchdog))])
 		if w.profile, err = profile.New(w.cfg.Codex); err != nil {
-			return err
+			return fmt.Errorf("%w: %w", ErrSettings, err)
 		}
 		options.CallTimeout = 2 * time.Minute // a hundred threads may be starting at once
 		command := w.profile.Command()

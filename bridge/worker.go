@@ -110,7 +110,7 @@ func (w *Worker) close() {
 func (w *Worker) open(ctx context.Context, nc *nats.Conn) (err error) {
 	cfg := &w.cfg
 	if w.roles, err = policy.LoadRoles(cfg.RolesDir, cfg.Limits); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", ErrSettings, err)
 	}
 	if err := w.openCodex(); err != nil {
 		return err
@@ -125,7 +125,7 @@ func (w *Worker) open(ctx context.Context, nc *nats.Conn) (err error) {
 	w.archive = archive.New(w.store.JS, w.store.Names)
 	cfg.Workspace.StateDir, cfg.Workspace.Run = cfg.StateDir, w.codex.Run
 	if w.workspace, err = workspace.New(cfg.Workspace, w.store.JS, cfg.Prefix); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", ErrSettings, err)
 	}
 	w.bounds = attach.Bounds{Workspace: w.workspace.Root(), Limits: cfg.Limits}
 	if w.bells, err = inbox.NewDoorbell(ctx, w.store, cfg.Lease/3); err != nil {

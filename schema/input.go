@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -227,9 +228,23 @@ func decodeField(name string, value json.RawMessage, into any) error {
 	case err == nil:
 		return nil
 	case errors.As(err, &wrong):
-		return fmt.Errorf("%.64s: cannot be the JSON %.40s given", name, wrong.Value)
+		return fmt.Errorf("%.64s: cannot be the JSON %.40s given; it takes %s", name, wrong.Value, wanted(wrong.Type))
 	}
 	return fmt.Errorf("%.64s: %.200s", name, strings.TrimPrefix(err.Error(), "json: "))
+}
+
+func wanted(t reflect.Type) string {
+	switch kind := t.Kind(); {
+	case kind == reflect.Bool:
+		return "true or false"
+	case kind <= reflect.Uint64:
+		return "a whole number"
+	case kind == reflect.Slice:
+		return "a list"
+	case kind == reflect.Struct || kind == reflect.Map:
+		return "an object"
+	}
+	return "a string"
 }
 
 func checkNesting(data []byte) error {

@@ -59,6 +59,8 @@ func TestAGrantOfWhatAnyJobCouldSwapIsRefused(t *testing.T) {
 	writing, reading := w.spec(w.request(schema.WorkspaceWrite)), w.spec(w.request(schema.ReadOnly))
 	req := w.request(schema.WorkspaceWrite)
 	req.Cwd = filepath.Dir(w.write("space/a/file", ""))
+	private := filepath.Dir(w.write(realPath(t.TempDir())+"/private/key", ""))
+	req.DenyRead = []string{private + "/key"}
 	inner := w.spec(req)
 	for _, c := range []struct {
 		spec    Spec
@@ -68,7 +70,7 @@ func TestAGrantOfWhatAnyJobCouldSwapIsRefused(t *testing.T) {
 		{writing, w.space + "/build", true}, {writing, w.dir + "/shortcut/build", true}, {writing, "/tmp/cache", true},
 		{writing, w.space, false}, {writing, w.space + "/.git/objects", false}, {writing, w.dir + "/elsewhere", false},
 		{reading, w.space + "/build", true}, {reading, "/tmp/cache", true}, {reading, w.space, false}, {reading, "/tmp", false},
-		{inner, w.space + "/b/out", true}, {inner, w.space + "/a/.git/objects", false}, {inner, w.space + "/a", false},
+		{inner, w.space + "/b/out", true}, {inner, w.space + "/a/.git/objects", false}, {inner, w.space + "/a", false}, {inner, private + "/out", true},
 	} {
 		if objection := c.spec.Objection(fmt.Appendf(nil, `{"fileSystem":{"write":[%q]}}`, c.path)); (objection != "") != c.refused {
 			t.Errorf("%s: the objection is %q", c.path, objection)
@@ -91,13 +93,13 @@ func TestAJobCannotRedirectALinkedTMPDIR(t *testing.T) {
 func TestAJobCannotReplaceProgramsThatLieInTheWorkspace(t *testing.T) {
 	w := newWorld(t)
 	pkg := filepath.Dir(filepath.Dir(realPath(w.config.Bin)))
-	w.host(fmt.Sprintf("mkdir space/tools; cp -rL %s space/tools/codex; ln -s codex/bin/codex space/tools/link", pkg))
-	w.config.Bin, w.config.Programs = w.space+"/tools/link", []string{w.write("space/bin/worker", "")}
+	w.host(fmt.Sprintf("mkdir space/tools space/links; cp -rL %s space/tools/codex; ln -s ../tools/codex/bin/codex space/links", pkg))
+	w.config.Bin, w.config.Programs = w.space+"/links/codex", []string{w.write("space/bin/worker", "")}
 	thread := w.start(w.request(schema.WorkspaceWrite))
-	script := `for p in tools/codex/bin/codex tools/codex/bin tools/codex tools bin/worker bin; do mv $p $p.old && echo moved; done 2>/dev/null;`
+	script := `for p in tools/codex/bin/codex tools/codex/bin tools/codex tools links/codex links bin/worker bin; do mv $p $p.old && echo moved; done 2>/dev/null;`
 	expect(t, w.run(thread, model.Exec(script+tryWrites("bin/worker", "bin/other", "tools/codex/bin/new"))), "!moved\n", "!/worker.", "!/new.", "bin/other.")
-	if path := w.profile.Command().Path; path != w.space+"/tools/codex/bin/codex" {
-		t.Errorf("Codex would next be started as %s", path)
+	if path := w.profile.Command().Path; path != w.config.Bin {
+		t.Errorf("a shim, which goes by its name, would be started as %s", path)
 	}
 }
 

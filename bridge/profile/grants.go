@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/turnbridge/turnbridge/bridge/paths"
 )
 
 // Objection says why these permissions, in Codex's form, would give more than
@@ -29,10 +31,10 @@ func (s Spec) Objection(permissions json.RawMessage) string {
 }
 
 // swappable reports whether any job's commands could put something else at path.
-// Where this job writes, the others are kept from doing what it cannot.
+// In this job's own directory, the others are kept from doing what it cannot.
 func (s Spec) swappable(path string) bool {
 	above := nearest(s.common, filepath.Dir(path))
-	if own := nearest(s.writes.open, path); own != "" && len(own) >= len(above) {
+	if own := s.writes.own; paths.Inside(own, path) && len(own) >= len(above) {
 		return s.writes.movable(path)
 	}
 	return above != "" && !slices.Contains(s.common, path)

@@ -64,8 +64,9 @@ type privatePaths struct {
 func (p *Profile) newPrivatePaths() *privatePaths {
 	home := p.config.Home
 	s := &privatePaths{codexHome: home, open: []string{home}, linked: map[string]bool{}}
-	if bin := p.config.Bin; filepath.IsAbs(bin) {
+	if filepath.IsAbs(p.config.Bin) {
 		// The sandbox runs Codex's own binary, and the tools in the package around it.
+		bin := realPath(p.config.Bin)
 		dir := filepath.Dir(bin)
 		if _, err := os.Stat(filepath.Join(dir, "..", "codex-package.json")); err == nil {
 			s.open = append(s.open, filepath.Dir(dir))
@@ -99,10 +100,6 @@ func (p *Profile) newPrivatePaths() *privatePaths {
 	add(os.Getenv("XDG_RUNTIME_DIR"), runtimeStores...)
 	for _, name := range storeVariables {
 		paths = append(paths, filepath.SplitList(os.Getenv(name))...)
-	}
-	// An agent's directory goes when its user logs out. Only what is hidden whole may do that during a job.
-	if dir := filepath.Dir(os.Getenv("SSH_AUTH_SOCK")); strings.HasPrefix(filepath.Base(dir), "ssh-") {
-		paths = append(paths, dir)
 	}
 	for _, path := range trimmed(paths) {
 		if abs, err := filepath.Abs(p.expand(path)); err == nil {
@@ -204,6 +201,10 @@ func (s *privatePaths) add(path string) bool {
 	real := realPath(path)
 	if real == s.codexHome {
 		return false
+	}
+	// An SSH agent's directory goes when its user logs out. Only what is hidden whole may do that during a job.
+	if agent, _ := filepath.Match("ssh-*/agent.*", filepath.Base(filepath.Dir(real))+"/"+filepath.Base(real)); agent {
+		real = filepath.Dir(real)
 	}
 	if real != path {
 		s.linked[real] = true

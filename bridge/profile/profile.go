@@ -75,9 +75,12 @@ func New(c Config) (*Profile, error) {
 			p.trusted = append(p.trusted, realPath(p.expand(entry)))
 		}
 	}
-	// Once, and with no link left: a command could replace one before Codex next starts.
+	// Once: a command could change what npm's wrapper leads to before Codex next starts.
 	if bin, err := codex.Find(c.Bin); err == nil {
-		c.Bin = realPath(bin)
+		// A link stays one, as a shim goes by its name. Its directory is closed instead.
+		if c.Bin = bin; realPath(bin) != filepath.Join(realPath(filepath.Dir(bin)), filepath.Base(bin)) {
+			c.Programs = append(slices.Clone(c.Programs), realPath(filepath.Dir(bin)))
+		}
 	}
 	p.config = c
 	// Were it missing, a command could put a link there, and have its target made writable.

@@ -295,7 +295,8 @@ func TestCommandsOutlastWhatWasHiddenAsTheJobBegan(t *testing.T) {
 	w := newWorld(t)
 	t.Setenv("TMPDIR", temporary)
 	agent := filepath.Join(temporary, "ssh-XXXX")
-	t.Setenv("SSH_AUTH_SOCK", w.write(agent+"/agent.1", ""))
+	t.Setenv("SSH_AUTH_SOCK", w.home+"/socket") // a link, as under tmux
+	w.check(os.Symlink(w.write(agent+"/agent.1", ""), w.home+"/socket"))
 	w.space = w.home
 	placeholder := filepath.Join(w.home, ".aws") // as while another job's command runs
 	w.check(os.Mkdir(placeholder, 0o700))

@@ -16,6 +16,7 @@ import (
 // the way to one may be movable: not by this job, which is seen to here, and not
 // by another that runs beside it, which is the caller's part.
 type writes struct {
+	own      string // the job's directory, or its checkout
 	open     []string
 	readOnly []string // inside those
 }
@@ -55,7 +56,7 @@ func (p *Profile) writes(req Request, r *rules) writes {
 	if req.Repo != "" {
 		own = req.Root
 	}
-	w := writes{open: slices.Concat([]string{own}, p.temporary)}
+	w := writes{own: own, open: slices.Concat([]string{own}, p.temporary)}
 	if req.Cwd != own {
 		w.open = append(w.open, req.Cwd)
 	}

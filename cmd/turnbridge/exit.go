@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/turnbridge/turnbridge/bridge"
 	"github.com/turnbridge/turnbridge/bridge/client"
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/bus"
 	"github.com/turnbridge/turnbridge/cmd/turnbridge/local"
@@ -90,7 +91,7 @@ func explain(ctx context.Context, err error) (code int, message string) {
 		return exit.code, err.Error()
 	case ctx.Err() != nil && is(context.Canceled):
 		return exitInterrupted, ""
-	case is(client.ErrInvalid, client.ErrTooLarge, client.ErrConflict):
+	case is(client.ErrInvalid, client.ErrTooLarge, client.ErrConflict, bridge.ErrSettings):
 		return exitUsage, err.Error()
 	case is(client.ErrNotFound):
 		return exitNotFound, err.Error()

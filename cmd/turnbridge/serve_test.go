@@ -47,6 +47,9 @@ func TestServeOnABareMachine(t *testing.T) {
 		t.Error("the embedded server takes a client with no token")
 	}
 	w.run(exitFailed, "serve").says("already embeds NATS", address)
+	w.mkdir("roles")
+	w.write("roles/bad.toml", "colour = 1")
+	w.with("TURNBRIDGE_STATE_DIR="+w.path("state2"), "TURNBRIDGE_LISTEN=127.0.0.1:0", "TURNBRIDGE_ROLES_DIR="+w.path("roles")).run(exitUsage, "serve").says("bad.toml", "colour")
 	w.with("TURNBRIDGE_STATE_DIR="+w.path("state2"), "TURNBRIDGE_LISTEN="+address).run(exitFailed, "serve").says("already in use", "TURNBRIDGE_LISTEN")
 	nc := natstest.Connect(t, w.spawn("/bin/sh", "-c", `eval "$("$0" env)"; printf %s "$NATS_URL"`, w.bin).exits(0).out.String())
 	_, err := nc.Request("agents.status.codex.me.helper", nil, patience)
