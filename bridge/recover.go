@@ -83,8 +83,8 @@ func (s *session) reload(run *record.Run) (*job, error) {
 		}
 		return j, s.ctx.Err()
 	}
-	e, err := s.log.At(s.ctx, run.Seq)
-	if e != nil {
+	e, err := s.log.NextBy(s.ctx, subjects.Turn, run.Seq-1, run.Seq)
+	if e != nil && e.Sequence == run.Seq {
 		j = newJob(e)
 	} else {
 		j.Err = errors.New("body: the job was removed from the inbox")

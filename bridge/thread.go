@@ -180,7 +180,7 @@ func (s *session) patiently(call func() error) error { return persist(s.ctx, cal
 // persist is patiently for a call that ctx ends, which would else be repeated for ever.
 func persist(ctx context.Context, call func() error) error {
 	for {
-		if err := call(); !errors.Is(err, archive.ErrUnavailable) || store.Sleep(ctx, 50*time.Millisecond) != nil {
+		if err := call(); !errors.Is(err, store.ErrUnavailable) || store.Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
 		}
 	}

@@ -89,7 +89,7 @@ func (a *Archive) store(ctx context.Context, session string, mark Mark, path str
 		block := s2.Encode(piece[pieceHeader:], part)
 		ack, err := a.js.Publish(ctx, a.private.History(session), piece[:pieceHeader+len(block)])
 		if err != nil {
-			return mark, FromNATS(err)
+			return mark, store.FromNATS(err)
 		}
 		mark.First, mark.Seq = cmp.Or(mark.First, ack.Sequence), ack.Sequence
 	}

@@ -30,7 +30,7 @@ func New(js jetstream.JetStream, private subjects.Private) *Archive {
 
 func (a *Archive) stream(ctx context.Context) (jetstream.Stream, error) {
 	stream, err := a.js.Stream(ctx, a.private.Prefix.HistoryStream())
-	return stream, FromNATS(err)
+	return stream, store.FromNATS(err)
 }
 
 // Trim deletes the session's pieces that are older than keepFrom's first. While
@@ -62,7 +62,7 @@ func (a *Archive) Forget(ctx context.Context, session string, last Mark) error {
 			return a.purge(ctx, stream, session, keep)
 		}
 		if err != nil {
-			return FromNATS(err)
+			return store.FromNATS(err)
 		}
 		if prev, _, err := splitPiece(msg.Data); err != nil || prev == 0 {
 			return a.purge(ctx, stream, session, keep)
@@ -75,7 +75,7 @@ func (a *Archive) purge(ctx context.Context, stream jetstream.Stream, session st
 	if keep <= 1 {
 		return nil // to the server, such a bound is no bound
 	}
-	return FromNATS(stream.Purge(ctx, jetstream.WithPurgeSubject(a.private.History(session)), jetstream.WithPurgeSequence(keep)))
+	return store.FromNATS(stream.Purge(ctx, jetstream.WithPurgeSubject(a.private.History(session)), jetstream.WithPurgeSequence(keep)))
 }
 
 func check(session string, mark Mark) error {

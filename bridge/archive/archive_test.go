@@ -54,7 +54,7 @@ func setup(t testing.TB, url string, edit ...func(*jetstream.StreamConfig)) fixt
 
 func wantError(t testing.TB, err, want error) {
 	t.Helper()
-	if !errors.Is(err, want) || (errors.Is(err, ErrUnavailable) && !errors.Is(want, ErrUnavailable)) {
+	if !errors.Is(err, want) || (errors.Is(err, store.ErrUnavailable) && !errors.Is(want, store.ErrUnavailable)) {
 		t.Fatalf("got the error %v, want %v", err, want)
 	}
 }
@@ -271,7 +271,7 @@ func TestAFullStreamIsPermanent(t *testing.T) {
 	f := setup(t, natstest.New(t).URL(), func(c *jetstream.StreamConfig) { c.MaxBytes = pieceSize })
 	text, seen := noise(pieceSize/2), 0
 	mark, err := f.Append(t.Context(), "s", Mark{Thread: thread}, grow(t, t.TempDir(), text+noise(pieceSize)), func(lines []byte) { seen += len(lines) })
-	wantError(t, err, ErrFull)
+	wantError(t, err, store.ErrFull)
 	if seen != len(text) {
 		t.Errorf("saw %d bytes, want the %d that were stored", seen, len(text))
 	}
@@ -286,9 +286,9 @@ func TestAnOutageCanBeRetried(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	mark, err := f.Append(ctx, "s", mark, grow(t, home, "two\n"), nil)
-	wantError(t, err, ErrUnavailable)
+	wantError(t, err, store.ErrUnavailable)
 	_, _, err = f.Restore(ctx, "s", mark, t.TempDir())
-	wantError(t, err, ErrUnavailable)
+	wantError(t, err, store.ErrUnavailable)
 	proxy.Resume()
 	f.restores("s", f.turn("s", mark, home, ""), t.TempDir(), "one\ntwo\n", true)
 }
@@ -303,7 +303,7 @@ func TestALostRequestDoesNotWaitForTheCallersDeadline(t *testing.T) {
 	proxy.BlackHole()
 	defer proxy.Resume()
 	_, _, err := f.Restore(ctx, "s", mark, t.TempDir())
-	wantError(t, err, ErrUnavailable)
+	wantError(t, err, store.ErrUnavailable)
 	assert.OK(t, ctx.Err())
 }
 

@@ -37,7 +37,7 @@ func (a *Archive) download(ctx context.Context, session string, mark Mark, spool
 	pieces, offset := map[uint64]spooled{}, int64(0)
 	for msg, err := range (store.Stream{Stream: stream}).Scan(ctx, a.private.History(session), max(mark.First, 1)-1) {
 		if err != nil {
-			return nil, FromNATS(err)
+			return nil, store.FromNATS(err)
 		}
 		prev, block, err := splitPiece(msg.Data)
 		pieces[msg.Sequence] = spooled{prev: prev, offset: offset, size: len(block), err: err}

@@ -96,6 +96,7 @@ type caseKey struct{ session, approval string }
 
 // approvalCase is kept until its approval is resolved or past its deadline.
 type approvalCase struct {
+	heard    time.Time
 	deadline time.Time
 	cancel   context.CancelFunc
 	replyTo  string // the latest unused reply subject
@@ -128,7 +129,7 @@ func (d *desk) tend(ctx context.Context) error {
 
 func (d *desk) catchUp(ctx context.Context) (done bool) {
 	d.mu.Lock()
-	gone := maps.Clone(d.cases)
+	gone, asked := maps.Clone(d.cases), time.Now()
 	d.mu.Unlock()
 	for request, err := range d.client.Approvals(ctx, d.options.Session) {
 		if err != nil {
@@ -137,11 +138,19 @@ func (d *desk) catchUp(ctx context.Context) (done bool) {
 		delete(gone, caseKey{request.Session, request.Approval})
 		d.take(ctx, request, "")
 	}
-	// These were resolved while the connection was down.
-	for key := range gone {
-		d.resolve(key)
+	// These were resolved while the connection was down; or they are not listed
+	// yet, and then a repeat brings them back.
+	done = true
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for key, c := range gone {
+		if asked.Sub(c.heard) < d.client.limits.silence {
+			done = false
+		} else {
+			d.drop(key)
+		}
 	}
-	return true
+	return done
 }
 
 func (d *desk) receive(ctx context.Context, msg *nats.Msg) {
@@ -166,6 +175,11 @@ func (d *desk) resolve(key caseKey) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.resolved.put(key, true)
+	d.drop(key)
+}
+
+// drop needs the lock held.
+func (d *desk) drop(key caseKey) {
 	if c := d.cases[key]; c != nil {
 		c.cancel()
 		delete(d.cases, key)
@@ -181,7 +195,7 @@ func (d *desk) take(ctx context.Context, request schema.PendingApproval, replyTo
 		if resolved, _ := d.resolved.get(key); resolved || ctx.Err() != nil || d.open >= maxOpenApprovals || time.Now().After(request.Deadline) {
 			return
 		}
-		c = &approvalCase{deadline: request.Deadline}
+		c = &approvalCase{heard: time.Now(), deadline: request.Deadline}
 		ctx, c.cancel = context.WithDeadline(ctx, request.Deadline)
 		d.cases[key] = c
 		d.open++

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -136,6 +137,32 @@ func TestOnlyAValidDecisionOnAWholeRequestIsSent(t *testing.T) {
 		assert.Equal(t, n, 0)
 	}
 	assert.Equal(t, b.stored(), 0)
+}
+
+// A worker lists a request only after it has asked.
+func TestARequestThatIsNotListedYetIsNotLost(t *testing.T) {
+	b := setup(t)
+	clienttest.Answer(b.Fleet, subjects.LookupApprovals, func(schema.ListQuery) any { return schema.Page[schema.PendingApproval]{} })
+	c := assert.Must(client.New(b.nc, client.WithSilence(20*time.Millisecond)))
+	event, called, dropped := b.Event("s", "j", request("a")), make(chan struct{}), make(chan struct{})
+	ctx, stop := context.WithCancel(b.Ctx)
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	defer stop()
+	var calls atomic.Int32
+	serving.Go(func() {
+		options := client.ApprovalOptions{DeferAfter: time.Hour, OnReady: func() { b.ask(event); <-called }}
+		_ = c.ServeApprovals(ctx, options, func(ctx context.Context, _ schema.PendingApproval) (schema.Reply, error) {
+			if calls.Add(1) == 1 {
+				close(called)
+				<-ctx.Done()
+				close(dropped)
+			}
+			return allow, nil
+		})
+	})
+	<-dropped
+	assert.Equal(t, b.reply(b.ask(event)), `{"approval":"a","decision":"allow"}`)
 }
 
 func TestAReplyGoesOnlyToAnInbox(t *testing.T) {

@@ -131,7 +131,7 @@ func TestImportsNeitherTheServerNorTheWorker(t *testing.T) {
 	}
 	for _, name := range packages {
 		own, ours := strings.CutPrefix(name, module)
-		if strings.Contains(name, "nats-server") || (ours && !slices.Contains([]string{"bridge/client", "schema", "subjects"}, own)) {
+		if strings.Contains(name, "nats-server") || (ours && !slices.Contains([]string{"bridge/client", "bridge/leader", "bridge/nudge", "schema", "subjects"}, own)) {
 			t.Errorf("the client imports %s", name)
 		}
 	}

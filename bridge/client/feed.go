@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/turnbridge/turnbridge/bridge/nudge"
 )
 
 // feed brings a session's events to all of this client's runs in it, decoded
@@ -32,7 +34,7 @@ type feed struct {
 // tap is one run's share of a feed. Its fields are guarded by feed.mu.
 type tap struct {
 	ref     Ref
-	ready   chan struct{}
+	ready   nudge.Chan
 	queue   []stored
 	size    int
 	dropped bool // the feed has given up on it; the queue is still good
@@ -53,7 +55,7 @@ func (c *Client) join(ref Ref) (*feed, *tap, error) {
 	f.users++
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	t := &tap{ref: ref, ready: make(chan struct{}, 1), dropped: f.failed}
+	t := &tap{ref: ref, ready: nudge.New(), dropped: f.failed}
 	f.unnamed = append(f.unnamed, t)
 	return f, t, nil
 }
@@ -128,7 +130,7 @@ func (f *feed) deliver(e stored) {
 		if t.dropped = t.dropped || t.size > f.client.limits.backlog; !t.dropped {
 			t.queue, t.size = append(t.queue, e), t.size+e.size
 		}
-		t.wake()
+		t.ready.Send()
 	}
 	for _, t := range f.unnamed {
 		put(t)
@@ -138,13 +140,6 @@ func (f *feed) deliver(e stored) {
 	}
 	if t := f.bySeq[receipt(e.Event)]; t != nil && t.ref.ID != e.Job {
 		put(t)
-	}
-}
-
-func (t *tap) wake() {
-	select {
-	case t.ready <- struct{}{}:
-	default:
 	}
 }
 
@@ -196,7 +191,7 @@ func (f *feed) startReading() {
 		f.failed = true
 		for _, t := range f.taps() {
 			t.dropped = true
-			t.wake()
+			t.ready.Send()
 		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/turnbridge/turnbridge/bridge/leader"
 	"github.com/turnbridge/turnbridge/schema"
 )
 
@@ -39,7 +40,7 @@ func (c *Client) Fetch(ctx context.Context, dataref string) (_ []byte, err error
 			stream, err = c.js.Stream(ctx, "OBJ_"+bucket)
 		}
 		if err == nil {
-			info, err = store.GetInfo(ctx, object)
+			info, err = leader.Object(ctx, c.js, store, bucket, object)
 		}
 		return err
 	})
@@ -53,8 +54,8 @@ func (c *Client) Fetch(ctx context.Context, dataref string) (_ []byte, err error
 			chunk, err := stream.GetMsg(ctx, next, chunks)
 			if errors.Is(err, jetstream.ErrMsgNotFound) {
 				// Either the object has gone, or the replica that answered is behind.
-				_, err = store.GetInfo(ctx, object)
-				return cmp.Or(err, errors.New("a chunk is missing"))
+				_, err = leader.Object(ctx, c.js, store, bucket, object)
+				return cmp.Or(err, leader.ErrBehind)
 			}
 			if err == nil {
 				data, next = append(data, chunk.Data...), chunk.Sequence+1

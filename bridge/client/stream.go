@@ -22,6 +22,8 @@ const (
 	abandoned = 30 * time.Second
 	// reopenPause keeps a server that refuses every pull from being hammered.
 	reopenPause = 100 * time.Millisecond
+	// maxEndings bounds the consumers that are tried for one on the stream's leader.
+	maxEndings = 40
 	// clockSlack covers the difference between the clocks of NATS servers.
 	clockSlack = 2 * time.Second
 )
@@ -66,11 +68,14 @@ type stored struct {
 	size int
 }
 
-var errLostPlace = errors.New("the consumer missed a message")
+var (
+	errLostPlace = errors.New("the consumer missed a message")
+	errAtEnd     = errors.New("the consumer's replica has no more")
+)
 
 // read calls each until it returns false, or a finite reader has read all.
 func (r *reader) read(ctx context.Context, each func(stored) bool) error {
-	for {
+	for endings := 0; ; {
 		var info *jetstream.ConsumerInfo
 		err := persist(ctx, func() (err error) {
 			info, err = r.open(ctx)
@@ -86,6 +91,13 @@ func (r *reader) read(ctx context.Context, each func(stored) bool) error {
 		err = r.consume(ctx, info, each)
 		// Not waited for: the server would drop the consumer anyway.
 		_ = r.client.nc.PublishRequest(r.api("DELETE", info.Name), r.client.nc.NewInbox(), nil)
+		if errors.Is(err, errAtEnd) {
+			var whole bool
+			if whole, err = r.onLeader(ctx, info); err == nil && !whole && endings < maxEndings {
+				endings++
+				continue
+			}
+		}
 		if err == nil || lasting(err) {
 			return err
 		}
@@ -96,6 +108,16 @@ func (r *reader) read(ctx context.Context, each func(stored) bool) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// onLeader reports whether a consumer saw the stream's true end. A cluster puts
+// each on a replica picked at random, which may be behind.
+func (r *reader) onLeader(ctx context.Context, consumer *jetstream.ConsumerInfo) (bool, error) {
+	if consumer.Cluster == nil {
+		return true, nil
+	}
+	stream, err := r.client.streamInfo(ctx, r.client.prefix.EventsStream())
+	return err == nil && (stream.Cluster == nil || stream.Cluster.Leader == consumer.Cluster.Leader), err
 }
 
 func (r *reader) api(verb, consumer string) string {
@@ -151,11 +173,11 @@ func (r *reader) open(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	return consumer.CachedInfo(), nil
 }
 
-// consume returns nil when the reading is over, and an error if this consumer
-// can no longer be trusted.
+// consume returns nil when no more is wanted, and an error if this consumer has
+// no more, or can no longer be trusted.
 func (r *reader) consume(ctx context.Context, info *jetstream.ConsumerInfo, each func(stored) bool) error {
 	if r.finite && info.NumPending == 0 {
-		return nil
+		return errAtEnd
 	}
 	c := r.client
 	inbox, next := c.nc.NewInbox(), r.api("MSG.NEXT", info.Name)
@@ -210,7 +232,7 @@ func (r *reader) consume(ctx context.Context, info *jetstream.ConsumerInfo, each
 				return nil
 			}
 			if r.finite && (meta.NumPending == 0 || delivered >= info.NumPending) {
-				return nil
+				return errAtEnd
 			}
 		}
 	}

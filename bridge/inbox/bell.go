@@ -47,6 +47,8 @@ type Doorbell struct {
 const (
 	// pullFor bounds how long a pull request that NATS lost goes unnoticed.
 	pullFor = time.Second
+	// pullBytes keeps the jobs of one pull below what the server holds for a connection.
+	pullBytes = 32 << 20
 	// pullPause follows a request that failed.
 	pullPause     = 50 * time.Millisecond
 	statusExpired = "408"
@@ -78,7 +80,9 @@ func NewDoorbell(ctx context.Context, s *store.Store, ackWait time.Duration) (*D
 // Work passes work bells to ring until ctx ends, asking each time for as many
 // as room allows. Room waits until it can return more than 0, or ctx has ended.
 func (d *Doorbell) Work(ctx context.Context, room func(context.Context) int, ring func(Bell)) {
-	d.pull(ctx, subjects.WorkConsumer, room, ring)
+	d.pull(ctx, subjects.WorkConsumer, func(ctx context.Context) int {
+		return min(room(ctx), max(1, pullBytes/max(1, int(d.conn.MaxPayload()))))
+	}, ring)
 }
 
 // Control does the same for control bells.

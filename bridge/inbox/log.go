@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/turnbridge/turnbridge/bridge/leader"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
@@ -125,8 +126,8 @@ const maxLag = time.Minute
 func (l Log) reach(ctx context.Context, seq uint64) error {
 	var behind time.Time
 	return store.Do(ctx, func(ctx context.Context) error {
-		inbox, err := l.store.JS.Stream(ctx, l.store.Prefix.InboxStream())
-		if err != nil || inbox.CachedInfo().State.LastSeq >= seq {
+		inbox, err := leader.Info(ctx, l.store.JS, l.store.Prefix.InboxStream())
+		if err != nil || inbox.State.LastSeq >= seq {
 			return err
 		}
 		err = fmt.Errorf("the inbox does not reach seq %d, whose bell has rung", seq)

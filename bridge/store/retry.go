@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -12,7 +13,9 @@ import (
 
 // JetStream's error codes that nats.go does not name.
 const (
+	codeAccountFull     jetstream.ErrorCode = 10002
 	codeNoPeers         jetstream.ErrorCode = 10005
+	codeServerFull      jetstream.ErrorCode = 10023
 	codeInvalidJSON     jetstream.ErrorCode = 10025
 	codeStorageExceeded jetstream.ErrorCode = 10047
 	codeStoreFailed     jetstream.ErrorCode = 10077
@@ -67,6 +70,26 @@ func Transient(err error) bool {
 
 // Full reports whether err is a stream's refusal to hold more.
 func Full(err error) bool { return code(err) == codeStoreFailed }
+
+var (
+	// ErrUnavailable marks a failure of NATS that may pass: make the same call again.
+	ErrUnavailable = errors.New("NATS did not complete the request")
+	// ErrFull means that the stream, the account or the server has no room.
+	ErrFull = errors.New("the storage is full")
+)
+
+// FromNATS sorts an error of a JetStream call that is too long for [Retry]: the
+// result is [ErrFull], [ErrUnavailable], or neither if it can never succeed.
+func FromNATS(err error) error {
+	// A store that is closing fails under the same code as a full one.
+	if c := code(err); c == codeAccountFull || c == codeServerFull || (Full(err) && strings.Contains(err.Error(), "maximum")) {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	if Transient(err) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return err
+}
 
 // Retry calls try, each time with a time limit, until it succeeds or fails for
 // good, or ctx ends. A try that timed out may still have taken effect.

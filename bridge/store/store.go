@@ -20,7 +20,8 @@ import (
 // Format is the version of everything that workers store in NATS.
 const Format = 1
 
-const formatKey = "turnbridge.format"
+// FormatKey holds that version in the metadata of a stream or an object.
+const FormatKey = "turnbridge.format"
 
 // ErrNewer means that a newer turnbridge stored the data.
 var ErrNewer = errors.New("upgrade this worker")
@@ -129,7 +130,7 @@ var (
 )
 
 func (s *Store) ensure(ctx context.Context, replicas int, want jetstream.StreamConfig) (Stream, error) {
-	want.Metadata = map[string]string{formatKey: strconv.Itoa(Format)}
+	want.Metadata = map[string]string{FormatKey: strconv.Itoa(Format)}
 	stream, err := Retry(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := s.JS.Stream(ctx, want.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -161,7 +162,7 @@ func (s *Store) ensure(ctx context.Context, replicas int, want jetstream.StreamC
 // adjust applies changed limits, but none that would drop what must be kept.
 func (s *Store) adjust(ctx context.Context, stream jetstream.Stream, replicas int, want jetstream.StreamConfig) (jetstream.Stream, error) {
 	have, held := stream.CachedInfo().Config, stream.CachedInfo().State
-	version, err := strconv.Atoi(have.Metadata[formatKey])
+	version, err := strconv.Atoi(have.Metadata[FormatKey])
 	if err != nil {
 		return nil, Permanent(errors.New("it exists, but turnbridge did not create it; choose another prefix"))
 	}
@@ -207,7 +208,7 @@ func (s *Store) bucket(ctx context.Context, name string, replicas int, size int6
 		}
 		return s.JS.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{
 			Bucket: name, Replicas: replicas, MaxBytes: size, TTL: ttl,
-			Metadata: map[string]string{formatKey: strconv.Itoa(Format)},
+			Metadata: map[string]string{FormatKey: strconv.Itoa(Format)},
 		})
 	})
 	return bucket, explain(name, err)

@@ -15,7 +15,7 @@ import (
 type Msg = jetstream.RawStreamMsg
 
 // Stream is a stream whose calls are retried until their context ends. Reads
-// go to its leader, so none is stale.
+// end at its leader, so they miss nothing that has a receipt.
 type Stream struct {
 	jetstream.Stream
 	conn *nats.Conn

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"io/fs"
 	"os"
@@ -11,14 +10,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/leader"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
 
 const (
-	formatKey = "turnbridge.format" // in a patch's metadata
 	chunkSize = 128 << 10
 	// For one request to NATS; a download also gets a second for each slowRate bytes.
 	requestTimeout = 10 * time.Second
@@ -29,7 +27,7 @@ func (m *Manager) bucket(ctx context.Context) (jetstream.ObjectStore, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	bucket, err := m.js.ObjectStore(ctx, m.prefix.FilesBucket())
-	return bucket, archive.FromNATS(err)
+	return bucket, store.FromNATS(err)
 }
 
 // upload returns the dataref of the patch, or none if it is empty.
@@ -54,10 +52,10 @@ func (m *Manager) upload(ctx context.Context, session, patch, name string) (stri
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	_, err = bucket.Put(open, jetstream.ObjectMeta{
-		Name: name, Description: session, Metadata: map[string]string{formatKey: strconv.Itoa(store.Format)},
+		Name: name, Description: session, Metadata: map[string]string{store.FormatKey: strconv.Itoa(store.Format)},
 		Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(min(chunkSize, m.js.Conn().MaxPayload()/2))},
 	}, file)
-	return subjects.Dataref(m.prefix.FilesBucket(), name), archive.FromNATS(err)
+	return subjects.Dataref(m.prefix.FilesBucket(), name), store.FromNATS(err)
 }
 
 func (m *Manager) download(ctx context.Context, dataref, to string) error {
@@ -72,26 +70,27 @@ func (m *Manager) download(ctx context.Context, dataref, to string) error {
 	if err != nil {
 		return err
 	}
-	// Any replica may answer, also one that has yet to get all of the patch.
-	for pause := 25 * time.Millisecond; pause < 2*time.Second; pause *= 3 {
-		if err := get(ctx, bucket, name, to); !errors.Is(err, jetstream.ErrObjectNotFound) && !errors.Is(err, jetstream.ErrDigestMismatch) {
-			return err
-		}
-		if err := store.Sleep(ctx, pause); err != nil {
-			return err
+	err = m.get(ctx, bucket, name, to)
+	// A replica that has yet to get all of the patch may serve a part of it.
+	for pause := 25 * time.Millisecond; errors.Is(err, jetstream.ErrDigestMismatch) && pause < 8*time.Second; pause *= 3 {
+		if err = store.Sleep(ctx, pause); err == nil {
+			err = m.get(ctx, bucket, name, to)
 		}
 	}
-	return schema.Errorf(schema.CodeWorkspaceUnavailable, "repo: the session's saved changes are missing or damaged; reset starts afresh")
+	if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrDigestMismatch) {
+		return schema.Errorf(schema.CodeWorkspaceUnavailable, "repo: the session's saved changes are missing or damaged; reset starts afresh")
+	}
+	return err
 }
 
-func get(ctx context.Context, bucket jetstream.ObjectStore, name, to string) error {
+func (m *Manager) get(ctx context.Context, bucket jetstream.ObjectStore, name, to string) error {
 	asking, stop := context.WithTimeout(ctx, requestTimeout)
 	defer stop()
-	info, err := bucket.GetInfo(asking, name)
+	info, err := leader.Object(asking, m.js, bucket, m.prefix.FilesBucket(), name)
 	if err != nil {
-		return archive.FromNATS(err)
+		return store.FromNATS(err)
 	}
-	version, _ := strconv.Atoi(info.Metadata[formatKey])
+	version, _ := strconv.Atoi(info.Metadata[store.FormatKey])
 	if err := store.CheckFormat("the session's patch", version); err != nil {
 		return err
 	}
@@ -100,8 +99,10 @@ func get(ctx context.Context, bucket jetstream.ObjectStore, name, to string) err
 	err = bucket.GetFile(ctx, name, to)
 	if _, local := errors.AsType[*fs.PathError](err); local {
 		return err
+	} else if errors.Is(err, jetstream.ErrObjectNotFound) {
+		err = leader.ErrBehind // another one answered this time
 	}
-	return archive.FromNATS(err)
+	return store.FromNATS(err)
 }
 
 // Drop deletes old's patch unless current has the same. Call it once the record holds current.
@@ -124,7 +125,7 @@ func (m *Manager) Drop(ctx context.Context, old, current State) error {
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return nil
 	}
-	return archive.FromNATS(err)
+	return store.FromNATS(err)
 }
 
 // purge removes an object's chunks and description. The bucket's own Delete
@@ -134,8 +135,8 @@ func (m *Manager) purge(ctx context.Context, info *jetstream.ObjectInfo) error {
 	if err != nil {
 		return err
 	}
-	for _, subject := range []string{".C." + info.NUID, ".M." + base64.URLEncoding.EncodeToString([]byte(info.Name))} {
-		if err := stream.Purge(ctx, jetstream.WithPurgeSubject("$O."+info.Bucket+subject)); err != nil {
+	for _, subject := range []string{"$O." + info.Bucket + ".C." + info.NUID, leader.ObjectSubject(info.Bucket, info.Name)} {
+		if err := stream.Purge(ctx, jetstream.WithPurgeSubject(subject)); err != nil {
 			return err
 		}
 	}
@@ -151,15 +152,15 @@ func (m *Manager) DropOrphans(ctx context.Context, before time.Time, recorded fu
 	}
 	all, err := bucket.List(ctx)
 	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
-		return archive.FromNATS(err)
+		return store.FromNATS(err)
 	}
 	for _, info := range all {
-		if !info.ModTime.Before(before) || info.Metadata[formatKey] != strconv.Itoa(store.Format) {
+		if !info.ModTime.Before(before) || info.Metadata[store.FormatKey] != strconv.Itoa(store.Format) {
 			continue
 		}
 		state, err := recorded(info.Description)
 		if err == nil && state.Patch != subjects.Dataref(info.Bucket, info.Name) {
-			err = archive.FromNATS(m.purge(ctx, info))
+			err = store.FromNATS(m.purge(ctx, info))
 		}
 		if err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/turnbridge/turnbridge/bridge/archive"
+	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/schema"
 	"github.com/turnbridge/turnbridge/subjects"
 )
@@ -115,7 +115,7 @@ func TestAFailureOfNATSCanBeRetried(t *testing.T) {
 	sh(t, place.Root, "touch second")
 	must(t, f.js.DeleteObjectStore(t.Context(), bucket)) // as on a server that is still starting
 	_, errSave := w.Save(t.Context(), "s", state)
-	if err := f.worker(Config{}).try(state, schema.Job{}); !errors.Is(err, archive.ErrUnavailable) || !errors.Is(errSave, archive.ErrUnavailable) {
+	if err := f.worker(Config{}).try(state, schema.Job{}); !errors.Is(err, store.ErrUnavailable) || !errors.Is(errSave, store.ErrUnavailable) {
 		t.Errorf("Prepare gave %v, and Save %v", err, errSave)
 	}
 	_, err := f.js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: bucket})

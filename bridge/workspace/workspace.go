@@ -2,7 +2,7 @@
 // or a git checkout of the session's own whose changes move with the session.
 //
 // Errors that users should see are *[schema.Error]. Those that match
-// [archive.ErrUnavailable] may pass, and the call can be made again.
+// [store.ErrUnavailable] may pass, and the call can be made again.
 package workspace
 
 import (
@@ -16,7 +16,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/turnbridge/turnbridge/bridge/archive"
 	"github.com/turnbridge/turnbridge/bridge/paths"
 	"github.com/turnbridge/turnbridge/bridge/store"
 	"github.com/turnbridge/turnbridge/codex"
@@ -185,7 +184,7 @@ func explain(ctx context.Context, code schema.Code, what string, err error) erro
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case told, errors.Is(err, archive.ErrUnavailable):
+	case told, errors.Is(err, store.ErrUnavailable):
 		return err
 	}
 	return schema.Errorf(code, "%s: %v", what, err)
