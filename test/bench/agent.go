@@ -9,6 +9,7 @@ import (
 	"time"
 
 	json "github.com/goccy/go-json"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/turnbridge/turnbridge/subjects"
@@ -55,38 +56,45 @@ func (c *chunkText) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*object)(c))
 }
 
-// prompt is a caller of the Agent Protocol.
-func (d *driver) prompt(ctx context.Context, subject, prompt string) (a answer, _ error) {
-	begin := time.Now()
-	chunks, err := d.conn.SubscribeSync(d.conn.NewInbox())
-	if err != nil {
-		return a, err
-	}
-	defer func() { _ = chunks.Unsubscribe() }()
-	if err := errors.Join(chunks.SetPendingLimits(-1, -1), d.conn.PublishRequest(subject, chunks.Subject, []byte(prompt))); err != nil {
-		return a, err
-	}
+// prompt is a caller of the Agent Protocol. It has no SubscribeSync, whose
+// large queue would cost as much as a short job.
+func (d *driver) prompt(ctx context.Context, subject, prompt string) (answer, error) {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	defer time.AfterFunc(patience, func() { end(context.DeadlineExceeded) }).Stop()
+	var a answer
 	var text strings.Builder
-	for {
-		msg, err := nextMessage(ctx, chunks)
-		switch {
-		case err != nil:
-			return a, fmt.Errorf("%s: %w", subject, err)
-		case msg.Header.Get(micro.ErrorCodeHeader) != "":
-			return a, fmt.Errorf("%s: %s", subject, msg.Header.Get(micro.ErrorHeader))
-		case len(msg.Data) == 0:
-			a.done, a.text = time.Since(begin), text.String()
-			return a, nil
-		}
+	begin, whole := time.Now(), make(chan answer, 1)
+	chunks, err := d.conn.Subscribe(d.conn.NewInbox(), func(msg *nats.Msg) {
 		var chunk struct {
 			Type string    `json:"type"`
 			Data chunkText `json:"data"`
 		}
+		switch {
+		case a.done > 0:
+		case msg.Header.Get(micro.ErrorCodeHeader) != "" || msg.Header.Get("Status") != "":
+			end(errors.New(msg.Header.Get(micro.ErrorHeader) + msg.Header.Get("Status")))
+		case len(msg.Data) == 0 && ctx.Err() == nil:
+			a.done, a.text = time.Since(begin), text.String()
+			whole <- a
 		// The protocol has callers drop what they cannot read.
-		if json.Unmarshal(msg.Data, &chunk) == nil && chunk.Type == "response" {
+		case json.Unmarshal(msg.Data, &chunk) == nil && chunk.Type == "response":
 			a.token(begin)
 			text.WriteString(chunk.Data.Text)
 		}
+	})
+	if err != nil {
+		return answer{}, err
+	}
+	defer func() { _ = chunks.Unsubscribe() }()
+	if err := errors.Join(chunks.SetPendingLimits(-1, -1), d.conn.PublishRequest(subject, chunks.Subject, []byte(prompt))); err != nil {
+		return answer{}, err
+	}
+	select {
+	case a := <-whole:
+		return a, nil
+	case <-ctx.Done():
+		return answer{}, fmt.Errorf("%s: %w", subject, context.Cause(ctx))
 	}
 }
 
