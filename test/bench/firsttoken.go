@@ -59,7 +59,7 @@ func firstToken(b *bench) error {
 		name := "First token, " + kind.name
 		b.report(
 			row{name, seconds, m[0], "Codex driven directly, same settings", m[1], ratioAtMost(kind.bound)},
-			row{name, seconds, m[0], "Codex driven directly, plain settings", m[2], target{}},
+			row{name, seconds, m[0], "Codex driven directly, plain settings", m[2], ratioAtMost(kind.bound)},
 		)
 	}
 	return nil
