@@ -220,9 +220,11 @@ func TestAnInboxFilledWithNoWorkerUpDrains(t *testing.T) {
 	e.Config.InboxBytes = 32 << 10
 	e.Stop(e.Start())
 	var last uint64
-	job := &nats.Msg{Subject: "codex.turn.s", Data: []byte("x")}
-	for receipt := e.Request(job); receipt.Error == nil; receipt = e.Request(job) {
-		last = receipt.Seq
+	for _, size := range []int{1000, 1} { // a few large jobs, and small ones up to the brim
+		job := &nats.Msg{Subject: "codex.turn.s", Data: []byte(strings.Repeat("x", size))}
+		for receipt := e.Request(job); receipt.Error == nil; receipt = e.Request(job) {
+			last = receipt.Seq
+		}
 	}
 	e.Start(oneSlot)
 	equal(t, "the last job", e.Result("s", schema.SeqID(last)).Status, schema.Completed)
