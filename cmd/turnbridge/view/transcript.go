@@ -26,15 +26,15 @@ type Transcript struct {
 	Several bool
 
 	session  string
-	flowing  item          // whose text the current line holds
-	streamed map[item]bool // open items of which text has been shown
+	flowing  item            // whose text the current line holds
+	streamed map[item]string // how the shown text of each open item begins
 }
 
 type item struct{ session, id string }
 
 // NewTranscript writes to a screen.
 func NewTranscript(s *Screen) *Transcript {
-	return &Transcript{Screen: s, streamed: map[item]bool{}}
+	return &Transcript{Screen: s, streamed: map[item]string{}}
 }
 
 // Show writes an event. Some kinds leave no trace.
@@ -99,14 +99,17 @@ func (t *Transcript) started(e schema.Event, d *schema.TurnStarted) {
 
 func (t *Transcript) stream(id string, style Style, m margin, who, text string) {
 	key := item{t.session, id}
+	if len(t.streamed) >= maxOpenItems {
+		clear(t.streamed)
+	}
+	if t.streamed[key] == "" {
+		t.streamed[key] = strings.Clone(text[:min(len(text), 256)])
+	}
 	if t.flowing != key {
 		t.EndLine()
 		text = who + text
 	}
-	if len(t.streamed) >= maxOpenItems {
-		clear(t.streamed)
-	}
-	t.flowing, t.streamed[key] = key, true
+	t.flowing = key
 	t.flow(style, m, Prose(text))
 }
 
@@ -115,7 +118,7 @@ func (t *Transcript) close(id string) bool {
 	key := item{t.session, id}
 	defer delete(t.streamed, key)
 	t.EndLine()
-	return t.streamed[key]
+	return t.streamed[key] != ""
 }
 
 func (t *Transcript) toolStarted(who string, d *schema.ToolStarted) {
@@ -133,9 +136,14 @@ func (t *Transcript) toolStarted(who string, d *schema.ToolStarted) {
 }
 
 func (t *Transcript) toolCompleted(d *schema.ToolCompleted) {
-	if !t.close(d.Item) {
-		t.block(Dim, quoted, Prose(head(plainOutput(d.Output), shownOutputLines)))
+	unseen, start := plainOutput(d.Output), t.streamed[item{t.session, d.Item}]
+	if t.close(d.Item) {
+		// Codex does not stream what a command prints in its first moments.
+		if unseen = unseen[:max(0, strings.Index(unseen, start))]; unseen != "" {
+			t.Say(Dim, "· before that it printed")
+		}
 	}
+	t.block(Dim, quoted, Prose(head(unseen, shownOutputLines)))
 	switch {
 	case d.ExitCode != nil && *d.ExitCode != 0:
 		t.Say(Red, "· exit status %d", *d.ExitCode)

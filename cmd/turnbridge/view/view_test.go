@@ -98,6 +98,9 @@ func TestAConversation(t *testing.T) {
 		&schema.ToolStarted{Item: "c", Input: schema.ToolInput{Command: "go test"}},
 		&schema.TokenOutput{Item: "c", Text: "\x1b[31mFAIL\x1b[0m\r\n"},
 		&schema.ToolCompleted{Item: "c", Status: schema.Failed, ExitCode: &one, Output: "FAIL"},
+		&schema.ToolStarted{Item: "d", Input: schema.ToolInput{Command: "make"}},
+		&schema.TokenOutput{Item: "d", Text: "late\n"},
+		&schema.ToolCompleted{Item: "d", Status: schema.Completed, Output: "early\nlate\n"},
 		&schema.ToolStarted{Item: "p", Input: schema.ToolInput{Changes: []schema.Change{{Path: "a.go", Kind: "add", Diff: "one\ntwo\n"}}}},
 		&schema.MessageCompleted{Item: "n", Text: "Done."},
 		&schema.TurnFinished{Status: schema.Completed, DurationMS: 1234, Usage: schema.Usage{InputTokens: 1200, OutputTokens: 34, TotalTokens: 1234}},
@@ -107,6 +110,10 @@ func TestAConversation(t *testing.T) {
 	want := "  Looking 👩\u200d💻\n" + `$ go test
   │ FAIL
 · exit status 1
+$ make
+  │ late
+· before that it printed
+  │ early
 ± file change
   add a.go
   │ +one
