@@ -105,8 +105,10 @@ func mcpConfig(t *testing.T) string {
 	return mcpAt(path)
 }
 
+// mcpAt keeps the server's time to start well below a test's patience: now and
+// then Codex waits all of it out, though the server has answered, and goes on.
 func mcpAt(path string) string {
-	return fmt.Sprintf("mcp_servers.t = { command = \"node\", args = [%q], required = true, startup_timeout_sec = 60 }", path)
+	return fmt.Sprintf("mcp_servers.t = { command = \"node\", args = [%q], required = true, startup_timeout_sec = 20 }", path)
 }
 
 func TestOnlyAllowGrantsOnTheRealCodex(t *testing.T) {
